@@ -1,0 +1,53 @@
+//! What every command may need, opened only when it is asked for.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+
+use crate::control::{Home, Link};
+use crate::error::{Context as _, Result};
+use crate::record::Signer;
+
+pub(crate) struct Context {
+    /// Whether stdout is for one JSON document.
+    pub json: bool,
+    home: OnceCell<Home>,
+    link: OnceCell<Link>,
+}
+
+impl Context {
+    pub(super) fn new(json: bool) -> Self {
+        Self { json, home: OnceCell::new(), link: OnceCell::new() }
+    }
+
+    pub(crate) fn dir(&self) -> Result<PathBuf> {
+        std::env::current_dir().or_failed("find the working directory")
+    }
+
+    pub(crate) fn home(&self) -> Result<&Home> {
+        once(&self.home, Home::open)
+    }
+
+    pub(crate) fn link(&self) -> Result<&Link> {
+        once(&self.link, || Link::open(self.home()?))
+    }
+}
+
+fn once<T>(cell: &OnceCell<T>, open: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => open().map(|value| cell.get_or_init(|| value)),
+    }
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub(crate) struct KeyArg {
+    /// Sign with this SSH key: a private key file, or the .pub of a key in an agent or on a token
+    #[arg(long, value_name = "FILE", env = "SPRAG_KEY", hide_env_values = true)]
+    pub key: Option<PathBuf>,
+}
+
+impl KeyArg {
+    pub(crate) fn signer(&self, context: &Context) -> Result<Signer> {
+        context.home()?.signer(self.key.as_deref())
+    }
+}

@@ -1,0 +1,72 @@
+//! The command line: arguments in, rendering out. No rule lives here.
+
+mod context;
+mod ledger;
+mod output;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::error::{Context as _, Error, Result};
+use context::{Context, KeyArg};
+use output::Report;
+
+/// Makes infrastructure changes safe to interrupt: never silently twice, never silently lost
+#[derive(Parser)]
+#[command(name = "sprag", version, max_term_width = 100, after_help = "Example:\n  sprag apply")]
+struct Cli {
+    /// Run as if started in DIR
+    #[arg(short = 'C', long = "chdir", value_name = "DIR", global = true)]
+    dir: Option<PathBuf>,
+    /// Print one JSON document on stdout, refusals included
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Export the ledger, or check it
+    #[command(subcommand, after_help = "Example:\n  sprag ledger export | sprag ledger verify -")]
+    Ledger(ledger::Command),
+}
+
+/// Runs the `sprag` command line with this process's arguments.
+pub fn run() -> ExitCode {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let code = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => {
+            let json = cli.json;
+            dispatch(cli).unwrap_or_else(Report::from).print(json)
+        }
+        Err(usage)
+            if usage.use_stderr() && arguments.iter().any(|argument| argument == "--json") =>
+        {
+            let message = usage.to_string();
+            let message =
+                message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
+            Report::from(Error::invalid("usage", message).with_hint("see `sprag --help`"))
+                .print(true)
+        }
+        Err(usage) => {
+            let _ = usage.print();
+            // Not clap's own 2, which means "there are changes".
+            usage.use_stderr().into()
+        }
+    };
+    code.into()
+}
+
+fn dispatch(cli: Cli) -> Result<Report> {
+    if let Some(dir) = &cli.dir {
+        std::env::set_current_dir(dir)
+            .or_invalid("usage", format_args!("cannot enter {}", dir.display()))?;
+    }
+    let context = &Context::new(cli.json);
+    match cli.command {
+        Command::Ledger(command) => ledger::run(command, context),
+    }
+}

@@ -1,0 +1,34 @@
+//! One request to the controller, with its reply and who may make it.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Caller, Role};
+use crate::error::Result;
+use crate::store::Tx;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Read,
+    Write,
+}
+
+/// A request, served at `POST /v1/<PATH>`.
+///
+/// A reply can be lost, and the request sent again: a handler answers a repeat as a replay.
+pub(crate) trait Call: Serialize + DeserializeOwned + JsonSchema + Send + 'static {
+    const PATH: &'static str;
+    const MODE: Mode;
+    /// The least role that may make this call.
+    const ROLE: Role;
+    type Reply: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
+
+    /// Decides inside one transaction. An error leaves nothing behind.
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply>;
+}
+
+/// Collects a job's calls, for the server's routes and its OpenAPI document.
+pub(crate) trait Registry {
+    fn add<C: Call>(&mut self) -> &mut Self;
+}

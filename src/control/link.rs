@@ -1,0 +1,74 @@
+//! A runner's way to the controller.
+
+use std::time::Duration;
+
+use backon::{BlockingRetryable, ExponentialBuilder};
+
+use super::remote::Remote;
+use super::{Call, Caller, Home, Mode};
+use crate::error::{Class, Result};
+use crate::store::Store;
+
+#[derive(Clone)]
+pub(crate) enum Link {
+    Embedded { store: Store, caller: Caller },
+    Remote(Remote),
+}
+
+impl Link {
+    /// The server that `SPRAG_URL` names, or else the store in `home`.
+    pub(crate) fn open(home: &Home) -> Result<Self> {
+        Ok(match Remote::from_env()? {
+            Some(remote) => Self::Remote(remote),
+            None => Self::Embedded {
+                store: Store::open_file(&home.store_file())?,
+                caller: Caller::local(),
+            },
+        })
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self, Self::Remote(_))
+    }
+
+    /// Makes a call and blocks until it is answered.
+    pub(crate) fn call<C: Call>(&self, call: C) -> Result<C::Reply> {
+        match self {
+            Self::Remote(remote) => remote.call(&call),
+            Self::Embedded { store, caller } => {
+                caller.require(C::ROLE)?;
+                let caller = caller.clone();
+                match C::MODE {
+                    Mode::Read => store.read(|tx| call.handle(tx, &caller)),
+                    Mode::Write => store.write(move |tx| call.handle(tx, &caller)).wait(),
+                }
+            }
+        }
+    }
+
+    /// Like [`Self::call`], riding out an outage of the server or the store for up to `patience`.
+    pub(crate) fn call_patiently<C: Call + Clone>(
+        &self,
+        call: &C,
+        patience: Duration,
+    ) -> Result<C::Reply> {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(Duration::from_secs(2))
+            .with_total_delay(Some(patience))
+            .without_max_times();
+        (|| self.call(call.clone()))
+            .retry(pauses)
+            .when(|error| error.class() == Class::Unavailable)
+            .call()
+    }
+}
+
+#[cfg(test)]
+impl Link {
+    /// A link to a new store, which lasts as long as the guard.
+    pub(crate) fn temporary() -> (Self, tempfile::TempDir) {
+        let (store, dir) = Store::temporary();
+        (Self::Embedded { store, caller: Caller::local() }, dir)
+    }
+}

@@ -1,0 +1,16 @@
+//! The seam between deciding and doing.
+//!
+//! Every request that a runner can make of the controller is a type that implements [`Call`].
+//! A [`Link`] carries it to its one handler, in this process or over HTTP, so the server enforces
+//! the very rules that the embedded mode does.
+
+mod call;
+mod caller;
+mod home;
+mod link;
+mod remote;
+
+pub(crate) use call::{Call, Mode, Registry};
+pub(crate) use caller::{Caller, Role};
+pub(crate) use home::Home;
+pub(crate) use link::Link;

@@ -1,0 +1,124 @@
+//! The leases that sprag takes for itself, on a stack, a tenant or a volume.
+//!
+//! Expiry only lets another holder in. Until one comes, the old holder may carry on, so an outage
+//! of the server does not end the work; once one has, the old [`Fence`] decides nothing.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::table::Space;
+use super::{Lease, Tenure};
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::{Error, Result};
+use crate::process::ProcessId;
+use crate::record::{Duration, Subject};
+use crate::store::Tx;
+
+const LONGEST_TTL: Duration = Duration::hours(1);
+
+/// Proof of holding a subject's lease, checked inside each write that decides something.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Fence {
+    pub subject: Subject,
+    pub tenure: Tenure,
+}
+
+impl Fence {
+    /// Refuses unless this is the current tenure of the lease on `subject`.
+    pub(crate) fn check(&self, tx: &Tx, subject: &Subject) -> Result<Lease> {
+        let lease = current(tx, subject)?;
+        if self.subject == *subject && lease.tenure == self.tenure && !lease.holder.is_empty() {
+            return Ok(lease);
+        }
+        Err(Error::busy("superseded", format!("this process no longer holds {subject}"))
+            .with_hint("someone else has taken over; look at its status"))
+    }
+}
+
+pub(crate) fn current(tx: &Tx, subject: &Subject) -> Result<Lease> {
+    Space::Own.get(tx, subject)
+}
+
+/// Take the lease on a subject.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Take {
+    pub subject: Subject,
+    /// What the lease is for, as a rival will be told.
+    pub purpose: String,
+    pub process: ProcessId,
+    pub ttl: Duration,
+    /// The tenure of a holder that the caller has seen to be gone.
+    pub supersede: Option<Tenure>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Taken {
+    Granted(Fence),
+    /// Not released. The caller judges whether its holder is gone, and may ask again.
+    Held {
+        lease: Box<Lease>,
+        now: crate::record::Timestamp,
+    },
+}
+
+impl Call for Take {
+    const PATH: &'static str = "work/take";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = Taken;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Taken> {
+        let lease = current(tx, &self.subject)?;
+        if !lease.holder.is_empty() && self.supersede != Some(lease.tenure) {
+            return Ok(Taken::Held { lease: Box::new(lease), now: tx.now() });
+        }
+        let holder = format!(
+            "{} ({}, pid {} on {})",
+            caller.name, self.purpose, self.process.pid, self.process.host
+        );
+        let lease = lease.granted(holder, Some(self.process), tx.now(), self.ttl.min(LONGEST_TTL));
+        Space::Own.put(tx, &self.subject, &lease)?;
+        Ok(Taken::Granted(Fence { subject: self.subject, tenure: lease.tenure }))
+    }
+}
+
+/// Renew a lease.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Keep {
+    pub fence: Fence,
+    pub ttl: Duration,
+}
+
+impl Call for Keep {
+    const PATH: &'static str = "work/keep";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = ();
+
+    fn handle(self, tx: &Tx, _: &Caller) -> Result<()> {
+        let lease = self.fence.check(tx, &self.fence.subject)?;
+        Space::Own.put(tx, &self.fence.subject, &lease.renewed(tx.now(), self.ttl.min(LONGEST_TTL)))
+    }
+}
+
+/// Release a lease. One that has already passed to another holder is left alone.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Leave {
+    pub fence: Fence,
+}
+
+impl Call for Leave {
+    const PATH: &'static str = "work/leave";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = ();
+
+    fn handle(self, tx: &Tx, _: &Caller) -> Result<()> {
+        let lease = current(tx, &self.fence.subject)?;
+        if lease.tenure != self.fence.tenure || lease.holder.is_empty() {
+            return Ok(());
+        }
+        Space::Own.put(tx, &self.fence.subject, &lease.released())
+    }
+}

@@ -1,0 +1,62 @@
+//! A lease and its transitions, as pure functions of the time.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::process::{Liveness, ProcessId};
+use crate::record::{Duration, Timestamp};
+
+/// A fencing number: it rises with each new holder and stays the same across renewals.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub(crate) struct Tenure(pub i64);
+
+/// The record of one slot. The default is a slot that was never used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Lease {
+    /// Empty once released.
+    pub holder: String,
+    /// Rises by one with every change.
+    pub generation: i64,
+    pub tenure: Tenure,
+    pub acquired_at: Timestamp,
+    pub expires_at: Timestamp,
+    /// The holder's process, for sprag's own leases.
+    pub process: Option<ProcessId>,
+}
+
+impl Lease {
+    pub(crate) fn is_live(&self, now: Timestamp) -> bool {
+        !self.holder.is_empty() && self.expires_at > now
+    }
+
+    /// Whether someone is working under it, as far as this machine can tell: a holder on this
+    /// machine is asked after directly, and any other is taken at its expiry.
+    pub(crate) fn is_in_use(&self, now: Timestamp) -> bool {
+        match self.process.as_ref().map(ProcessId::liveness) {
+            Some(Liveness::Alive) => true,
+            Some(Liveness::Dead) => false,
+            Some(Liveness::Elsewhere) | None => self.is_live(now),
+        }
+    }
+
+    pub(super) fn granted(
+        &self,
+        holder: String,
+        process: Option<ProcessId>,
+        now: Timestamp,
+        ttl: Duration,
+    ) -> Self {
+        let (generation, tenure) = (self.generation + 1, Tenure(self.tenure.0 + 1));
+        Self { holder, generation, tenure, acquired_at: now, expires_at: now + ttl, process }
+    }
+
+    pub(super) fn renewed(self, now: Timestamp, ttl: Duration) -> Self {
+        Self { generation: self.generation + 1, expires_at: now + ttl, ..self }
+    }
+
+    pub(super) fn released(&self) -> Self {
+        Self { generation: self.generation + 1, tenure: self.tenure, ..Self::default() }
+    }
+}

@@ -1,0 +1,62 @@
+//! Where leases are stored.
+
+use super::{Lease, Tenure};
+use crate::error::{Context, Result};
+use crate::record::Timestamp;
+use crate::store::{Row, Tx, params};
+
+/// Slots of one space cannot be named from another.
+#[derive(Clone, Copy)]
+pub(super) enum Space {
+    /// The leases that sprag takes for itself.
+    Own,
+}
+
+impl Space {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Own => "own",
+        }
+    }
+
+    pub(super) fn get(self, tx: &Tx, slot: &str) -> Result<Lease> {
+        let row = tx.query_one(
+            "SELECT holder, generation, tenure, acquired_at, expires_at, process FROM leases
+             WHERE space = $1 AND slot = $2",
+            params![self.name(), slot],
+        )?;
+        row.map_or_else(|| Ok(Lease::default()), lease)
+    }
+
+    pub(super) fn put(self, tx: &Tx, slot: &str, lease: &Lease) -> Result<()> {
+        let process = serde_json::to_string(&lease.process).or_failed("encode a lease")?;
+        tx.execute(
+            "INSERT INTO leases (space, slot, holder, generation, tenure, acquired_at, expires_at, process)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+             ON CONFLICT (space, slot) DO UPDATE SET holder = excluded.holder, generation = excluded.generation,
+                 tenure = excluded.tenure, acquired_at = excluded.acquired_at, expires_at = excluded.expires_at,
+                 process = excluded.process",
+            params![
+                self.name(),
+                slot,
+                &*lease.holder,
+                lease.generation,
+                lease.tenure.0,
+                lease.acquired_at.millis(),
+                lease.expires_at.millis(),
+                &*process,
+            ],
+        )
+    }
+}
+
+fn lease(mut row: Row) -> Result<Lease> {
+    Ok(Lease {
+        holder: row.text()?,
+        generation: row.integer()?,
+        tenure: Tenure(row.integer()?),
+        acquired_at: Timestamp::from_millis(row.integer()?),
+        expires_at: Timestamp::from_millis(row.integer()?),
+        process: row.json()?,
+    })
+}

@@ -1,0 +1,5 @@
+//! The `sprag` binary.
+
+fn main() -> std::process::ExitCode {
+    sprag::run()
+}

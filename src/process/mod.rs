@@ -1,0 +1,14 @@
+//! The machine that sprag runs on: child processes, probes, private files and users' text.
+
+pub(crate) mod files;
+mod identity;
+mod probe;
+mod scrub;
+pub(crate) mod session;
+mod signals;
+pub(crate) mod text;
+
+pub(crate) use identity::{Liveness, ProcessId, host_name, user_at_host};
+pub(crate) use probe::{CommandLine, Evidence, Probe};
+pub(crate) use scrub::Scrubber;
+pub(crate) use signals::{interrupted, wait_for, watch_interrupts};

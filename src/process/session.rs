@@ -1,0 +1,92 @@
+//! Process sessions and groups: starting children that outlive us or die with us, and finding
+//! what a dead leader left behind.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+pub(crate) use rustix::process::Signal;
+use rustix::process::{Pid, kill_process, kill_process_group};
+
+use super::ProcessId;
+
+/// The child leads a session of its own, out of reach of our terminal and our process group.
+#[allow(unsafe_code)]
+pub(crate) fn detach(command: &mut Command) -> &mut Command {
+    // SAFETY: setsid is async-signal-safe, and the closure allocates nothing.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+}
+
+/// The child gets `signal` when the thread that starts it ends, however that happens.
+#[allow(unsafe_code)]
+pub(crate) fn tie_to_parent(command: &mut Command, signal: Signal) -> &mut Command {
+    let parent = rustix::process::getpid();
+    let tie = move || {
+        #[cfg(target_os = "linux")]
+        rustix::process::set_parent_process_death_signal(Some(signal))?;
+        // A parent that died before the line above would never be noticed.
+        match rustix::process::getppid() {
+            Some(current) if current == parent => Ok(()),
+            _ => Err(rustix::io::Errno::SRCH.into()),
+        }
+    };
+    // SAFETY: prctl and getppid are async-signal-safe, and the closure allocates nothing.
+    unsafe { command.pre_exec(tie) }
+}
+
+/// Signals one process. One that has already ended is no error.
+pub(crate) fn signal(pid: impl TryInto<i32>, signal: Signal) {
+    if let Some(pid) = to_pid(pid) {
+        let _ = kill_process(pid, signal);
+    }
+}
+
+/// Signals the process group that `leader` leads.
+pub(crate) fn signal_group(leader: impl TryInto<i32>, signal: Signal) {
+    if let Some(leader) = to_pid(leader) {
+        let _ = kill_process_group(leader, signal);
+    }
+}
+
+fn to_pid(raw: impl TryInto<i32>) -> Option<Pid> {
+    Pid::from_raw(raw.try_into().ok().filter(|raw| *raw > 1)?)
+}
+
+/// A running process, by pid and short name.
+pub(crate) struct Member {
+    pub pid: i32,
+    pub name: String,
+}
+
+impl std::fmt::Display for Member {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (pid {})", self.name, self.pid)
+    }
+}
+
+/// Every running process in the session that `leader` began, other than this one.
+#[cfg(target_os = "linux")]
+pub(crate) fn members(leader: &ProcessId) -> Vec<Member> {
+    use super::identity::{is_running, start_time};
+    // The kernel reuses a pid only after the session of that number has ended.
+    let reused = start_time(leader.pid).is_some_and(|started| started != leader.started);
+    if reused || !leader.shares_pids() {
+        return Vec::new();
+    }
+    let all = procfs::process::all_processes().into_iter().flatten();
+    all.filter_map(|process| process.ok()?.stat().ok())
+        .filter(|stat| {
+            stat.session == leader.pid && is_running(stat) && stat.pid != ProcessId::current().pid
+        })
+        .map(|stat| Member { pid: stat.pid, name: stat.comm })
+        .collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn members(leader: &ProcessId) -> Vec<Member> {
+    let running =
+        to_pid(leader.pid).is_some_and(|pid| rustix::process::test_kill_process_group(pid).is_ok());
+    let other = leader.shares_pids() && leader != ProcessId::current();
+    Vec::from_iter(
+        (running && other).then(|| Member { pid: leader.pid, name: "process group".into() }),
+    )
+}

@@ -1,0 +1,15 @@
+//! Immutable, typed, versioned records: their ids, times, canonical digests and signatures.
+
+mod digest;
+mod entry;
+mod id;
+mod signature;
+mod signers;
+mod time;
+
+pub(crate) use digest::{Digest, DigestKey};
+pub(crate) use entry::{Record, Reference, Subject};
+pub(crate) use id::{random_bytes, random_hex, string_id};
+pub(crate) use signature::{NAMESPACE, Signature, Signed, Signer, Statement};
+pub(crate) use signers::AllowedSigners;
+pub(crate) use time::{Duration, Timestamp};

@@ -1,0 +1,135 @@
+//! SSHSIG signatures over digests, as `ssh-keygen -Y sign` makes and `-Y verify` checks them.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use ssh_key::private::Ed25519Keypair;
+use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
+
+use super::{Digest, random_bytes, string_id};
+use crate::error::{Context, Error, Result};
+
+/// The SSHSIG namespace of every signature. The digest's domain tells the kinds apart.
+pub(crate) const NAMESPACE: &str = "sprag";
+
+string_id! {
+    /// An armoured SSHSIG signature. It carries the signer's public key.
+    Signature
+}
+
+impl Signature {
+    /// The key that made this signature over the text of `digest`.
+    pub(crate) fn verify(&self, digest: &Digest) -> Result<PublicKey> {
+        let checked = SshSig::from_pem(self.as_bytes()).and_then(|signature| {
+            let key = PublicKey::from(signature.public_key().clone());
+            key.verify(NAMESPACE, digest.as_bytes(), &signature).map(|()| key)
+        });
+        checked.map_err(|_| {
+            Error::refused("bad_signature", "a signature does not match what it signs")
+        })
+    }
+}
+
+/// Something that can be signed. The kind keeps a signature from serving another purpose.
+pub(crate) trait Statement: Serialize {
+    const KIND: &'static str;
+}
+
+/// A statement with a signature over its digest. Ledger verification finds these by their shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Signed<T> {
+    pub kind: String,
+    pub statement: T,
+    /// The signed message, so that `ssh-keygen -Y verify` needs no canonical JSON.
+    pub digest: Digest,
+    pub signature: Signature,
+}
+
+impl<T: Statement> Signed<T> {
+    /// The key that signed this statement.
+    pub(crate) fn verify(&self) -> Result<PublicKey> {
+        if self.kind != T::KIND {
+            let message = format!("a signed {} stands where a {} belongs", self.kind, T::KIND);
+            return Err(Error::refused("bad_signature", message));
+        }
+        self.verify_as_stated()
+    }
+}
+
+impl<T: Serialize> Signed<T> {
+    /// Like [`Self::verify`], for a statement of whatever kind it says it is.
+    pub(crate) fn verify_as_stated(&self) -> Result<PublicKey> {
+        if Digest::of(&self.kind, &self.statement)? != self.digest {
+            let message = format!("the {} was changed after it was signed", self.kind);
+            return Err(Error::refused("bad_signature", message));
+        }
+        self.signature.verify(&self.digest)
+    }
+}
+
+/// A key that can sign.
+pub(crate) enum Signer {
+    Loaded(Box<PrivateKey>),
+    /// A key with a passphrase, in an agent or on a hardware token, which OpenSSH operates.
+    OpenSsh(PathBuf),
+}
+
+impl Signer {
+    /// The text of a new Ed25519 private key file.
+    pub(crate) fn generate(comment: &str) -> Result<String> {
+        let mut key = PrivateKey::from(Ed25519Keypair::from_seed(&random_bytes()));
+        key.set_comment(comment);
+        Ok(key.to_openssh(LineEnding::LF).or_failed("encode a key")?.to_string())
+    }
+
+    /// Takes a private key file, or the public key of one that an agent holds.
+    pub(crate) fn from_file(path: &Path) -> Result<Self> {
+        let text = std::fs::read(path)
+            .or_invalid("bad_key", format_args!("cannot read the key {}", path.display()))?;
+        Ok(match PrivateKey::from_openssh(text) {
+            Ok(key) if !key.is_encrypted() && key.algorithm() == Algorithm::Ed25519 => {
+                Self::Loaded(Box::new(key))
+            }
+            _ => Self::OpenSsh(path.to_owned()),
+        })
+    }
+
+    pub(crate) fn sign<T: Statement>(&self, statement: T) -> Result<Signed<T>> {
+        let digest = Digest::of(T::KIND, &statement)?;
+        let armoured = match self {
+            Self::Loaded(key) => key
+                .sign(NAMESPACE, HashAlg::Sha512, digest.as_bytes())
+                .and_then(|signature| signature.to_pem(LineEnding::LF))
+                .or_failed("sign")?,
+            Self::OpenSsh(path) => sign_with_openssh(path, &digest)?,
+        };
+        Ok(Signed { kind: T::KIND.to_owned(), statement, digest, signature: Signature(armoured) })
+    }
+}
+
+fn sign_with_openssh(key: &Path, digest: &Digest) -> Result<String> {
+    // Its stderr stays ours: that is where it asks for a touch of the token.
+    let mut child = Command::new("ssh-keygen")
+        .args(["-q", "-Y", "sign", "-n", NAMESPACE, "-f"])
+        .arg(key)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .or_failed("run ssh-keygen")?;
+    if let Some(mut stdin) = child.stdin.take() {
+        // If it has already given up, its exit status says so.
+        let _ = stdin.write_all(digest.as_bytes());
+    }
+    let output = child.wait_with_output().or_failed("run ssh-keygen")?;
+    if !output.status.success() {
+        let message = format!("ssh-keygen could not sign with {}", key.display());
+        return Err(Error::invalid("bad_key", message).with_hint(
+            "give a private key file, or the .pub file of a key that `ssh-add -L` lists",
+        ));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}

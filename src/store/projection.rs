@@ -1,0 +1,124 @@
+//! Current status, kept beside the records so that no command replays history.
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Tx;
+use super::sql::{Param, Row, params};
+use super::transaction::to_json;
+use crate::error::{Error, Result};
+
+const LONGEST_PAGE: usize = 1000;
+
+/// A JSON document with a name, and three indexed facts to list it by.
+pub(crate) trait Projection: Serialize + DeserializeOwned {
+    const KIND: &'static str;
+
+    fn name(&self) -> String;
+
+    /// What it belongs to.
+    fn parent(&self) -> String {
+        String::new()
+    }
+
+    fn state(&self) -> String {
+        String::new()
+    }
+
+    /// Lists go by position, then by name.
+    fn position(&self) -> i64 {
+        0
+    }
+}
+
+/// Which projections to list. The default is the first page of all of them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Select<'a> {
+    pub parent: Option<&'a str>,
+    pub state: Option<&'a str>,
+    pub descending: bool,
+    /// The `next` of the page before.
+    pub after: Option<&'a str>,
+    pub limit: Option<usize>,
+}
+
+/// Part of a list.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass it as `after` for the following page; absent on the last one.
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// Fetches every page.
+    pub(crate) fn collect(mut fetch: impl FnMut(Option<String>) -> Result<Self>) -> Result<Vec<T>> {
+        let Self { mut items, mut next } = fetch(None)?;
+        while next.is_some() {
+            let page = fetch(next)?;
+            items.extend(page.items);
+            next = page.next;
+        }
+        Ok(items)
+    }
+}
+
+impl Tx<'_> {
+    pub(crate) fn get<P: Projection>(&self, name: &str) -> Result<Option<P>> {
+        let statement = "SELECT body FROM projections WHERE kind = $1 AND name = $2";
+        self.query_one(statement, params![P::KIND, name])?.as_mut().map(Row::json).transpose()
+    }
+
+    pub(crate) fn put<P: Projection>(&self, value: &P) -> Result<()> {
+        self.execute(
+            "INSERT INTO projections (kind, name, parent, state, position, body) VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (kind, name) DO UPDATE SET parent = excluded.parent, state = excluded.state,
+                 position = excluded.position, body = excluded.body",
+            params![P::KIND, &*value.name(), &*value.parent(), &*value.state(), value.position(), &*to_json(value)?],
+        )
+    }
+
+    /// Up to `limit` projections whose names start with `prefix`.
+    pub(crate) fn starting_with<P: Projection>(&self, prefix: &str, limit: i64) -> Result<Vec<P>> {
+        let statement = "SELECT body FROM projections WHERE kind = $1 AND name >= $2 AND name < $3 ORDER BY name LIMIT $4";
+        let end = format!("{prefix}{}", char::MAX);
+        self.query(statement, params![P::KIND, prefix, &*end, limit])?
+            .iter_mut()
+            .map(Row::json)
+            .collect()
+    }
+
+    pub(crate) fn list<P: Projection>(&self, select: Select) -> Result<Page<P>> {
+        let mut statement = "SELECT body FROM projections WHERE kind = $1".to_owned();
+        let mut params: Vec<Param> = vec![P::KIND.into()];
+        for (column, value) in [("parent", select.parent), ("state", select.state)] {
+            if let Some(value) = value {
+                params.push(value.into());
+                statement += &format!(" AND {column} = ${}", params.len());
+            }
+        }
+        let (beyond, order) = if select.descending { ('<', "DESC") } else { ('>', "ASC") };
+        if let Some(cursor) = select.after {
+            let parsed = cursor
+                .split_once(':')
+                .and_then(|(position, name)| Some((position.parse().ok()?, name)));
+            let (position, name) =
+                parsed.ok_or_else(|| Error::invalid("bad_cursor", "not the cursor of a page"))?;
+            params.extend([Param::Integer(position), name.into()]);
+            statement += &format!(
+                " AND (position, name) {beyond} (${}, ${})",
+                params.len() - 1,
+                params.len()
+            );
+        }
+        let limit = select.limit.unwrap_or(LONGEST_PAGE).clamp(1, LONGEST_PAGE);
+        params.push(Param::Integer(limit as i64 + 1));
+        statement += &format!(" ORDER BY position {order}, name {order} LIMIT ${}", params.len());
+
+        let mut rows = self.query(&statement, &params)?;
+        let items: Vec<P> = rows.iter_mut().take(limit).map(Row::json).collect::<Result<_>>()?;
+        let last = items.last().filter(|_| rows.len() > limit);
+        Ok(Page { next: last.map(|last| format!("{}:{}", last.position(), last.name())), items })
+    }
+}

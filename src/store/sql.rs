@@ -1,0 +1,101 @@
+//! The little that the store needs of a database. Statements are written once, with `$1`
+//! placeholders, in the SQL that SQLite and PostgreSQL share.
+
+use crate::error::{Error, Result};
+use crate::record::Timestamp;
+
+pub(super) trait Database: Send + Sync {
+    fn connect(&self) -> Result<Box<dyn Connection>>;
+}
+
+pub(super) trait Connection: Send {
+    /// Runs statements that take no parameters.
+    fn run(&self, statements: &str) -> Result<()>;
+    fn query(&self, statement: &str, params: &[Param]) -> Result<Vec<Row>>;
+    /// Begins a transaction that excludes every other writer of this database.
+    fn begin_write(&self) -> Result<()>;
+    fn begin_read(&self) -> Result<()>;
+    /// The clock that everyone who shares this database goes by.
+    fn clock(&self) -> Result<Timestamp>;
+    /// The store's format version; 0 for an empty database.
+    fn format(&self) -> Result<i64>;
+    /// Runs a migration, whose `TEXT` must sort by bytes, and notes the format that it gives.
+    fn migrate(&self, statements: &str, format: i64) -> Result<()>;
+    fn is_broken(&self) -> bool;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Param<'a> {
+    Integer(i64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+}
+
+impl From<i64> for Param<'_> {
+    fn from(value: i64) -> Self {
+        Self::Integer(value)
+    }
+}
+
+impl<'a> From<&'a str> for Param<'a> {
+    fn from(value: &'a str) -> Self {
+        Self::Text(value)
+    }
+}
+
+impl<'a> From<&'a [u8]> for Param<'a> {
+    fn from(value: &'a [u8]) -> Self {
+        Self::Bytes(value)
+    }
+}
+
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($value.into()),*] };
+}
+pub(crate) use params;
+
+pub(super) enum Cell {
+    Null,
+    Integer(i64),
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+/// A result row, whose columns are taken from left to right.
+pub(crate) struct Row(std::vec::IntoIter<Cell>);
+
+impl Row {
+    pub(super) fn new(cells: Vec<Cell>) -> Self {
+        Self(cells.into_iter())
+    }
+
+    pub(crate) fn integer(&mut self) -> Result<i64> {
+        match self.0.next() {
+            Some(Cell::Integer(value)) => Ok(value),
+            _ => Err(damaged("a column should hold a number")),
+        }
+    }
+
+    pub(crate) fn text(&mut self) -> Result<String> {
+        match self.0.next() {
+            Some(Cell::Text(value)) => Ok(value),
+            _ => Err(damaged("a column should hold text")),
+        }
+    }
+
+    pub(crate) fn bytes(&mut self) -> Result<Vec<u8>> {
+        match self.0.next() {
+            Some(Cell::Bytes(value)) => Ok(value),
+            _ => Err(damaged("a column should hold bytes")),
+        }
+    }
+
+    pub(crate) fn json<T: serde::de::DeserializeOwned>(&mut self) -> Result<T> {
+        serde_json::from_str(&self.text()?).map_err(damaged)
+    }
+}
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::failed("store_damaged", format!("the store is damaged: {cause}"))
+        .with_hint("nothing was changed; keep a copy of it, and restore the latest backup")
+}

@@ -1,0 +1,76 @@
+//! What a controller holds while it decides.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::sql::{Connection, Param, Row, params};
+use crate::error::{Context, Result};
+use crate::record::{DigestKey, Timestamp};
+
+const CLOCK: &str = "clock";
+
+/// An open transaction, with the one time that its decisions go by.
+pub(crate) struct Tx<'a> {
+    connection: &'a dyn Connection,
+    now: Timestamp,
+}
+
+impl<'a> Tx<'a> {
+    pub(super) fn begin(connection: &'a dyn Connection) -> Result<Self> {
+        let tx = Self { connection, now: connection.clock()? };
+        // Time never steps back, or whatever had expired would come to life again.
+        let latest = tx.meta(CLOCK)?.unwrap_or_default();
+        Ok(Self { now: tx.now.max(latest), ..tx })
+    }
+
+    pub(super) fn remember_time(&self) -> Result<()> {
+        self.set_meta(CLOCK, &self.now)
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// Rises when the store is restored from a backup, and may have forgotten things.
+    pub(crate) fn epoch(&self) -> Result<i64> {
+        Ok(self.meta("epoch")?.unwrap_or(1))
+    }
+
+    /// The store's secret for keyed digests, made at first use (so only inside a write).
+    pub(crate) fn digest_key(&self) -> Result<DigestKey> {
+        if let Some(key) = self.meta("digest_key")? {
+            return Ok(key);
+        }
+        let key = DigestKey::generate();
+        self.set_meta("digest_key", &key).map(|()| key)
+    }
+
+    pub(crate) fn query(&self, statement: &str, params: &[Param]) -> Result<Vec<Row>> {
+        self.connection.query(statement, params)
+    }
+
+    pub(crate) fn query_one(&self, statement: &str, params: &[Param]) -> Result<Option<Row>> {
+        Ok(self.query(statement, params)?.pop())
+    }
+
+    pub(crate) fn execute(&self, statement: &str, params: &[Param]) -> Result<()> {
+        self.query(statement, params).map(drop)
+    }
+
+    pub(crate) fn meta<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let row = self.query_one("SELECT value FROM meta WHERE name = $1", params![name])?;
+        row.map(|mut row| row.json()).transpose()
+    }
+
+    pub(crate) fn set_meta(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.execute(
+            "INSERT INTO meta (name, value) VALUES ($1, $2)
+             ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+            params![name, &*to_json(value)?],
+        )
+    }
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).or_failed("encode JSON for the store")
+}

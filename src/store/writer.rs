@@ -1,0 +1,128 @@
+//! The one thread that writes. Whatever queued up while the disk was syncing goes into the next
+//! commit together, so a busy store syncs no more often than a quiet one.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+
+use tokio::sync::oneshot;
+
+use super::Tx;
+use super::sql::{Connection, Database};
+use crate::error::{Context, Error, Result};
+
+const LARGEST_GROUP: usize = 512;
+
+/// The answer to a queued write.
+#[must_use = "a write is not known to be durable until its answer is read"]
+pub(crate) struct Pending<T>(oneshot::Receiver<Result<T>>);
+
+impl<T> Pending<T> {
+    /// Blocks the calling thread, which must not be one of an async runtime's workers.
+    pub(crate) fn wait(self) -> Result<T> {
+        self.0.blocking_recv().unwrap_or_else(|_| Err(aborted()))
+    }
+
+    pub(crate) async fn answer(self) -> Result<T> {
+        self.0.await.unwrap_or_else(|_| Err(aborted()))
+    }
+}
+
+fn aborted() -> Error {
+    Error::failed("internal", "a write was aborted, and left nothing behind")
+}
+
+trait Job: Send {
+    /// Whether its writes are to be kept.
+    fn run(&mut self, tx: &Tx) -> bool;
+    fn answer(self: Box<Self>, committed: &Result<()>);
+}
+
+struct Queued<F, T> {
+    work: Option<F>,
+    result: Option<Result<T>>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<F: FnOnce(&Tx) -> Result<T> + Send, T: Send> Job for Queued<F, T> {
+    fn run(&mut self, tx: &Tx) -> bool {
+        // A bug in one request must not take the store away from all the others.
+        self.result =
+            self.work.take().and_then(|work| catch_unwind(AssertUnwindSafe(|| work(tx))).ok());
+        matches!(self.result, Some(Ok(_)))
+    }
+
+    fn answer(self: Box<Self>, committed: &Result<()>) {
+        // Even a refusal may rest on an earlier write of this group, so it falls with the group.
+        let result = match (committed, self.result) {
+            (Err(_), Some(Err(own))) if own.code().starts_with("store") => Err(own),
+            (Err(error), _) => Err(error.clone()),
+            (Ok(()), result) => result.unwrap_or_else(|| Err(aborted())),
+        };
+        // The caller may have gone away.
+        let _ = self.reply.send(result);
+    }
+}
+
+pub(super) struct Writer(mpsc::Sender<Box<dyn Job>>);
+
+impl Writer {
+    pub(super) fn start(
+        database: Arc<dyn Database>,
+        connection: Box<dyn Connection>,
+    ) -> Result<Self> {
+        let (queue, jobs) = mpsc::channel();
+        let thread = std::thread::Builder::new().name("store".into());
+        thread
+            .spawn(move || serve(&*database, connection, &jobs))
+            .or_failed("start the store's thread")?;
+        Ok(Self(queue))
+    }
+
+    pub(super) fn submit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let (reply, answer) = oneshot::channel();
+        // If the thread is gone, so is `reply`, and the caller learns of it from the answer.
+        let _ = self.0.send(Box::new(Queued { work: Some(work), result: None, reply }));
+        Pending(answer)
+    }
+}
+
+fn serve(
+    database: &dyn Database,
+    mut connection: Box<dyn Connection>,
+    jobs: &mpsc::Receiver<Box<dyn Job>>,
+) {
+    while let Ok(first) = jobs.recv() {
+        let mut began = connection.begin_write();
+        if began.is_err() && connection.is_broken() {
+            began = database.connect().and_then(|fresh| {
+                connection = fresh;
+                connection.begin_write()
+            });
+        }
+        let mut group = vec![first];
+        group.extend(jobs.try_iter().take(LARGEST_GROUP - 1));
+        let committed = began.and_then(|()| commit(&*connection, &mut group));
+        if committed.is_err() {
+            let _ = connection.run("ROLLBACK");
+        }
+        for job in group {
+            job.answer(&committed);
+        }
+    }
+}
+
+fn commit(connection: &dyn Connection, group: &mut [Box<dyn Job>]) -> Result<()> {
+    let tx = Tx::begin(connection)?;
+    tx.remember_time()?;
+    for job in group {
+        tx.execute("SAVEPOINT job", &[])?;
+        if !job.run(&tx) {
+            tx.execute("ROLLBACK TO job", &[])?;
+        }
+        tx.execute("RELEASE job", &[])?;
+    }
+    connection.run("COMMIT")
+}
