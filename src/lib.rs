@@ -6,15 +6,19 @@
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used))]
 
+mod change;
 mod cli;
 mod config;
 mod control;
 mod error;
-mod lease;
+pub mod lease;
 pub mod ledger;
 mod process;
 mod record;
+mod server;
 mod store;
+mod tenant;
+mod volume;
 
 #[doc(hidden)]
 pub use cli::run;

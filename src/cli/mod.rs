@@ -1,8 +1,12 @@
 //! The command line: arguments in, rendering out. No rule lives here.
 
+mod change;
 mod context;
 mod ledger;
 mod output;
+mod server;
+mod tenant;
+mod volume;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -29,6 +33,14 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Change(change::Command),
+    #[command(flatten)]
+    Server(server::Command),
+    #[command(flatten)]
+    Tenant(tenant::Command),
+    #[command(flatten)]
+    Volume(volume::Command),
     /// Export the ledger, or check it
     #[command(subcommand, after_help = "Example:\n  sprag ledger export | sprag ledger verify -")]
     Ledger(ledger::Command),
@@ -67,6 +79,10 @@ fn dispatch(cli: Cli) -> Result<Report> {
     }
     let context = &Context::new(cli.json);
     match cli.command {
+        Command::Change(command) => change::run(command, context),
+        Command::Server(command) => server::run(command, context),
+        Command::Tenant(command) => tenant::run(command, context),
+        Command::Volume(command) => volume::run(command, context),
         Command::Ledger(command) => ledger::run(command, context),
     }
 }

@@ -1,0 +1,3 @@
+//! The change benchmark.
+
+pub fn run(_scale: usize) {}

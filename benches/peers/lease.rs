@@ -1,0 +1,3 @@
+//! The lease benchmark.
+
+pub fn run(_scale: usize) {}

@@ -1,0 +1,44 @@
+//! Every benchmark, each beside its peer in the same run. `scripts/bench` installs the peers.
+
+mod change;
+mod lease;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest of it")]
+#[path = "../../tests/it/support/mod.rs"]
+mod support;
+mod tenant;
+mod volume;
+
+use std::time::{Duration, Instant};
+
+/// Takes the scale, 1 or 10, and prints its figures.
+type Benchmark = fn(usize);
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let scale = if arguments.iter().any(|argument| argument == "--large") { 10 } else { 1 };
+    let chosen: Vec<&String> =
+        arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
+    let all: [(&str, Benchmark); 4] = [
+        ("change", change::run),
+        ("lease", lease::run),
+        ("tenant", tenant::run),
+        ("volume", volume::run),
+    ];
+    for (name, benchmark) in all {
+        if chosen.is_empty() || chosen.iter().any(|chosen| *chosen == name) {
+            println!("\n== {name} ==");
+            benchmark(scale);
+        }
+    }
+}
+
+fn timed(work: impl FnOnce()) -> Duration {
+    let began = Instant::now();
+    work();
+    began.elapsed()
+}
+
+fn median(mut samples: Vec<Duration>) -> Duration {
+    samples.sort();
+    samples[samples.len() / 2]
+}

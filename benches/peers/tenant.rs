@@ -1,0 +1,3 @@
+//! The tenant benchmark.
+
+pub fn run(_scale: usize) {}

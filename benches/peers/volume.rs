@@ -1,0 +1,3 @@
+//! The volume benchmark.
+
+pub fn run(_scale: usize) {}

@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# Installs pinned programs from conda-forge into .tools/. Sourced by the other scripts.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=$root/.tools
+
+# conda_env NAME PACKAGE...: makes .tools/NAME hold exactly these packages.
+conda_env() {
+  local prefix=$tools/$1 client
+  shift
+  [ "$(cat "$prefix/.wanted" 2>/dev/null)" = "$*" ] && return
+  client=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "Install micromamba (or mamba, or conda), which fetches $1 from conda-forge." >&2
+    exit 1
+  }
+  echo "Installing $*" >&2
+  rm -rf "$prefix"
+  "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+  echo "$*" >"$prefix/.wanted"
+}
+
+install_opentofu() {
+  conda_env opentofu opentofu=1.11.5
+}
+
+install_test_tools() {
+  install_opentofu
+  conda_env test terraform=1.15.5 conftest=0.68.0 terragrunt=1.0.6 actionlint=1.7.12 temporalio-cli=1.7.0 \
+    terraform-provider-local=2.9.0 terraform-provider-random=3.9.0 terraform-provider-time=0.14.0 \
+    terraform-provider-postgresql=1.26.0
+  compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || conda_env postgresql postgresql=18.6
+
+  if [ ! -x "$tools/python/bin/moto_server" ]; then
+    python3 -m venv "$tools/python"
+    "$tools/python/bin/pip" install --quiet 'moto[server]==5.2.7'
+  fi
+
+  command -v npm >/dev/null || conda_env node nodejs=22
+  PATH=$PATH:$tools/node/bin
+  local lock
+  for lock in "$root"/{deploy,tests}/*/package-lock.json; do
+    if [ "$lock" -nt "${lock%/*}/node_modules/.package-lock.json" ]; then
+      npm ci --prefix "${lock%/*}" --no-audit --no-fund >&2
+    fi
+  done
+}

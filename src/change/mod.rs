@@ -1,0 +1,5 @@
+//! The change job.
+
+use crate::control::Registry;
+
+pub(crate) fn register(_calls: &mut impl Registry) {}

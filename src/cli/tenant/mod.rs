@@ -1,0 +1,11 @@
+//! The tenant commands.
+
+use super::{Context, Report};
+use crate::error::Result;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {}
+
+pub(super) fn run(command: Command, _context: &Context) -> Result<Report> {
+    match command {}
+}

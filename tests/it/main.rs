@@ -1,0 +1,8 @@
+//! Tests of the real binary against real engines, databases and runtimes. `scripts/test` installs
+//! them; a test whose tool is missing fails.
+
+mod change;
+mod server;
+mod support;
+mod tenant;
+mod volume;
