@@ -22,7 +22,13 @@ pub(crate) trait Call: Serialize + DeserializeOwned + JsonSchema + Send + 'stati
     const MODE: Mode;
     /// The least role that may make this call.
     const ROLE: Role;
+    /// A role outside that order which may make it too.
+    const ALSO: Option<Role> = None;
     type Reply: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
+
+    fn admits(role: Role) -> bool {
+        role.includes(Self::ROLE) || Self::ALSO.is_some_and(|also| role.includes(also))
+    }
 
     /// Decides inside one transaction. An error leaves nothing behind.
     fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply>;

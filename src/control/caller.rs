@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Call;
 use crate::error::{Error, Result};
 
 /// What a token is for. Each of the first four includes those before it.
@@ -25,7 +26,7 @@ pub(crate) enum Role {
     Viewer,
     /// Plans and submits signatures, and cannot apply
     Planner,
-    /// Applies, recovers, and runs tenant and volume operations
+    /// Applies, recovers, runs tenant and volume operations, and uses witness slots
     Operator,
     /// Also manages tokens and policy
     Admin,
@@ -39,7 +40,7 @@ impl Role {
     pub(crate) fn includes(self, needed: Self) -> bool {
         match self {
             Self::Admin => true,
-            Self::Operator => matches!(needed, Self::Viewer | Self::Planner | Self::Operator),
+            Self::Operator => !matches!(needed, Self::Admin | Self::Node),
             Self::Planner => matches!(needed, Self::Viewer | Self::Planner),
             Self::Viewer | Self::Lease | Self::Node => self == needed,
         }
@@ -67,6 +68,11 @@ impl Caller {
             scope: None,
             by_token: false,
         }
+    }
+
+    /// Refuses unless this caller's role may make the call `C`.
+    pub(crate) fn may_call<C: Call>(&self) -> Result<()> {
+        if C::admits(self.role) { Ok(()) } else { self.require(C::ROLE) }
     }
 
     pub(crate) fn require(&self, needed: Role) -> Result<()> {

@@ -20,11 +20,13 @@ impl Link {
     pub(crate) fn open(home: &Home) -> Result<Self> {
         Ok(match Remote::from_env()? {
             Some(remote) => Self::Remote(remote),
-            None => Self::Embedded {
-                store: Store::open_file(&home.store_file())?,
-                caller: Caller::local(),
-            },
+            None => Self::to(Store::open_file(&home.store_file())?),
         })
+    }
+
+    /// Straight to a store that this process has opened.
+    pub(crate) fn to(store: Store) -> Self {
+        Self::Embedded { store, caller: Caller::local() }
     }
 
     pub(crate) fn is_remote(&self) -> bool {
@@ -36,7 +38,7 @@ impl Link {
         match self {
             Self::Remote(remote) => remote.call(&call),
             Self::Embedded { store, caller } => {
-                caller.require(C::ROLE)?;
+                caller.may_call::<C>()?;
                 let caller = caller.clone();
                 match C::MODE {
                     Mode::Read => store.read(|tx| call.handle(tx, &caller)),
@@ -69,6 +71,6 @@ impl Link {
     /// A link to a new store, which lasts as long as the guard.
     pub(crate) fn temporary() -> (Self, tempfile::TempDir) {
         let (store, dir) = Store::temporary();
-        (Self::Embedded { store, caller: Caller::local() }, dir)
+        (Self::to(store), dir)
     }
 }

@@ -1,1 +1,125 @@
-//! The HTTP server.
+//! `sprag serve`: the controller over HTTP, and the lease witness.
+//!
+//! A connection is accepted in [`listener`], its token is checked by the [`gate`], and its request
+//! goes to one of the [`api`]'s calls, or to a route for [`operations`]. No rule of
+//! a job lives here, and the server keeps nothing that the store does not.
+
+mod api;
+mod gate;
+mod listener;
+mod openapi;
+mod operations;
+mod reply;
+pub(crate) mod tokens;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+
+use crate::control::{Link, Registry};
+use crate::error::{Context, Error, Result};
+use crate::store::{Store, Tx};
+use gate::Gate;
+use listener::Listener;
+pub(crate) use listener::TlsFiles;
+pub(crate) use operations::start_logging;
+
+/// How long a request waits for the store before it is answered with 503.
+const STORE_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) struct Settings {
+    pub listen: SocketAddr,
+    pub tls: Option<TlsFiles>,
+    pub max_connections: u32,
+    /// Comma-separated tokens that may use every witness slot.
+    pub lease_tokens: String,
+    /// Where to look for a sprag.toml with tenants to look after.
+    pub dir: PathBuf,
+}
+
+/// What every route shares.
+struct App {
+    store: Store,
+    gate: Gate,
+    metrics: operations::Metrics,
+}
+
+impl App {
+    /// Reads from the store without blocking the server's threads.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store.clone();
+        in_time(off_thread(move || store.read(work))).await
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        in_time(self.store.write(work).answer()).await
+    }
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.or_failed("finish a request")?
+}
+
+async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(STORE_PATIENCE, answer).await.unwrap_or_else(|_| {
+        Err(Error::unavailable("store_unavailable", "the store did not answer in time")
+            .with_hint("run the same command again"))
+    })
+}
+
+/// Every call that the server answers.
+fn register(calls: &mut impl Registry) {
+    crate::change::register(calls);
+    crate::lease::register(calls);
+    crate::ledger::register(calls);
+    crate::tenant::register(calls);
+    crate::volume::register(calls);
+    tokens::register(calls);
+}
+
+fn router(app: Arc<App>) -> Router {
+    Router::new()
+        .merge(api::routes())
+        .merge(operations::routes())
+        .fallback(reply::no_such_route)
+        .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), operations::observe))
+        .with_state(app)
+}
+
+/// Serves until Ctrl-C or SIGTERM. `ready` is given the URL once connections are accepted.
+pub(crate) fn serve(store: &Store, settings: &Settings, ready: impl FnOnce(&str)) -> Result<()> {
+    // The store's writer needs a core to itself.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers.clamp(1, 8))
+        .max_blocking_threads(32)
+        .enable_all()
+        .build()
+        .or_failed("start the server's threads")?;
+    let listener = runtime.block_on(Listener::bind(settings))?;
+    let _background = crate::tenant::start_background(&Link::to(store.clone()), &settings.dir)?;
+
+    let gate = Gate::new(&settings.lease_tokens);
+    if gate.lists_nobody() && !store.read(tokens::any_active)? {
+        tracing::warn!("no token exists, so nobody is admitted: run `sprag token create`");
+    }
+    let app = Arc::new(App { store: store.clone(), gate, metrics: operations::Metrics::new() });
+    tracing::info!(url = listener.url(), version = env!("CARGO_PKG_VERSION"), "listening");
+    ready(listener.url());
+    let serving = runtime.spawn(listener.serve(router(app)));
+    let served = runtime.block_on(serving).or_failed("serve");
+    runtime.shutdown_background();
+    tracing::info!("stopped");
+    served
+}

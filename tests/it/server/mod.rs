@@ -1,1 +1,3 @@
-//! Tests of the server commands.
+//! The server, the lease witness and the store's upkeep.
+
+mod tokens;

@@ -1,0 +1,73 @@
+//! What requests and replies have in common: reading a body, and an error as a status.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::error::{Class, Error, Result};
+
+const BODY_TIME: Duration = Duration::from_secs(60);
+
+pub(super) async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
+    let too_large = || Error::invalid("too_large", format!("the request is over {limit} bytes"));
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, limit)).await {
+        // Any other failure is a broken connection, which carries no reply.
+        Ok(read) => read.map_err(|_| too_large()),
+        Err(_) => Err(Error::invalid("too_slow", "the request's body did not arrive in time")),
+    }
+}
+
+fn status(error: &Error) -> StatusCode {
+    match (error.class(), error.code()) {
+        (Class::Invalid, "too_large") => StatusCode::PAYLOAD_TOO_LARGE,
+        (Class::Invalid, "too_slow") => StatusCode::REQUEST_TIMEOUT,
+        (Class::Invalid, "method_not_allowed") => StatusCode::METHOD_NOT_ALLOWED,
+        (Class::Invalid, _) => StatusCode::BAD_REQUEST,
+        (Class::Missing, _) => StatusCode::NOT_FOUND,
+        (Class::Denied, "unauthorized") => StatusCode::UNAUTHORIZED,
+        (Class::Denied, _) => StatusCode::FORBIDDEN,
+        (Class::Refused | Class::Unverified, _) => StatusCode::CONFLICT,
+        (Class::Busy, _) => StatusCode::LOCKED,
+        (Class::Failed, _) => StatusCode::INTERNAL_SERVER_ERROR,
+        (Class::Unavailable, _) => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+/// An error as the API gives it.
+pub(super) fn refusal(error: Error) -> Response {
+    let body = json!({ "error": error });
+    respond(error, body)
+}
+
+/// An error as the lease protocol gives it.
+pub(super) fn plain_refusal(error: Error) -> Response {
+    let body = match status(&error) {
+        StatusCode::UNAUTHORIZED | StatusCode::METHOD_NOT_ALLOWED => json!({"error": error.code()}),
+        StatusCode::INTERNAL_SERVER_ERROR => {
+            json!({"error": "internal_error", "reason": error.to_string()})
+        }
+        _ => json!({"error": error.code(), "reason": error.to_string()}),
+    };
+    respond(error, body)
+}
+
+fn respond(error: Error, body: serde_json::Value) -> Response {
+    let mut response = (status(&error), Json(body)).into_response();
+    if response.status() == StatusCode::UNAUTHORIZED {
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    // For the log.
+    response.extensions_mut().insert(error);
+    response
+}
+
+pub(super) async fn no_such_route() -> Response {
+    plain_refusal(Error::missing("not_found", "there is no such route"))
+}

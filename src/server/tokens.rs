@@ -1,0 +1,218 @@
+//! Access tokens. A token is made where it will be shown, and only its digest reaches the store.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::control::{Call, Caller, Link, Mode, Registry, Role};
+use crate::error::{Error, Result};
+use crate::record::{Digest, Subject, Timestamp, random_hex, string_id};
+use crate::store::{Page, Projection, Select, Tx};
+
+const ACTIVE: &str = "active";
+const LONGEST_SCOPE: usize = 512;
+
+pub(super) fn register(calls: &mut impl Registry) {
+    calls.add::<CreateToken>().add::<ListTokens>().add::<RevokeToken>();
+}
+
+string_id! {
+    /// Who holds a token, as the ledger will name them.
+    TokenName, check = check_name
+}
+
+fn check_name(name: &str) -> Result<()> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-@+:/".contains(c);
+    if (1..=100).contains(&name.len()) && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::invalid("bad_name", "a token's name is 1 to 100 letters, digits and . _ - @ + : /"))
+}
+
+/// What a token allows.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Access {
+    pub name: TokenName,
+    pub role: Role,
+    /// The slot prefix of a lease token, or the node of a node token.
+    pub scope: Option<String>,
+}
+
+impl Access {
+    fn check(&self) -> Result<()> {
+        let fault = match (self.role, self.scope.as_deref()) {
+            (Role::Node, None) => "a node token needs its node",
+            (_, None) => return Ok(()),
+            (_, Some(scope))
+                if !(1..=LONGEST_SCOPE).contains(&scope.len())
+                    || scope.contains(char::is_control) =>
+            {
+                "a prefix or node is 1 to 512 bytes of printable text"
+            }
+            (Role::Lease | Role::Node, Some(_)) => return Ok(()),
+            (_, Some(_)) => "only lease and node tokens can be limited",
+        };
+        Err(Error::invalid("bad_scope", fault).with_hint("see `sprag token create --help`"))
+    }
+}
+
+/// All that is known of a token, apart from the token itself.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct TokenStatus {
+    #[serde(flatten)]
+    pub access: Access,
+    pub created_at: Timestamp,
+    pub created_by: String,
+    pub revoked_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    digest: Digest,
+    status: TokenStatus,
+}
+
+impl Projection for Stored {
+    const KIND: &'static str = "token";
+
+    fn name(&self) -> String {
+        self.digest.to_string()
+    }
+
+    fn parent(&self) -> String {
+        self.status.access.name.to_string()
+    }
+
+    fn state(&self) -> String {
+        if self.status.revoked_at.is_some() { "revoked" } else { ACTIVE }.to_owned()
+    }
+
+    fn position(&self) -> i64 {
+        self.status.created_at.millis()
+    }
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", content = "body", rename_all = "snake_case")]
+enum Event<'a> {
+    TokenCreated(&'a Access),
+    TokenRevoked(&'a Access),
+}
+
+impl Stored {
+    fn save(self, tx: &Tx, caller: &Caller) -> Result<TokenStatus> {
+        let access = &self.status.access;
+        let event = match self.status.revoked_at {
+            None => Event::TokenCreated(access),
+            Some(_) => Event::TokenRevoked(access),
+        };
+        let subject = Subject::new(Self::KIND, &access.name);
+        tx.append(&subject, tx.head(&subject)?.as_ref(), &caller.name, &event)?;
+        tx.put(&self).map(|()| self.status)
+    }
+
+    fn first(tx: &Tx, name: Option<&str>, state: Option<&str>) -> Result<Option<Self>> {
+        let select = Select { parent: name, state, descending: true, limit: Some(1), after: None };
+        Ok(tx.list(select)?.items.pop())
+    }
+}
+
+/// Whoever holds the active token with this digest.
+pub(super) fn caller(tx: &Tx, digest: &Digest) -> Result<Option<Caller>> {
+    let active = tx.get::<Stored>(digest)?.filter(|stored| stored.status.revoked_at.is_none());
+    Ok(active.map(|stored| {
+        let Access { name, role, scope } = stored.status.access;
+        Caller { name: name.to_string(), role, scope, by_token: true }
+    }))
+}
+
+pub(super) fn any_active(tx: &Tx) -> Result<bool> {
+    Ok(Stored::first(tx, None, Some(ACTIVE))?.is_some())
+}
+
+/// Makes a token and registers it. This is the only time that it can be shown.
+pub(crate) fn create(link: &Link, access: Access) -> Result<(String, TokenStatus)> {
+    let token = format!("sprag_{}", random_hex::<32>());
+    let status = link.call(CreateToken { access, digest: Digest::of_bytes(token.as_bytes()) })?;
+    Ok((token, status))
+}
+
+/// Register a token by its SHA-256 digest.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct CreateToken {
+    #[serde(flatten)]
+    access: Access,
+    digest: Digest,
+}
+
+impl Call for CreateToken {
+    const PATH: &'static str = "token/create";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Admin;
+    type Reply = TokenStatus;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<TokenStatus> {
+        let Self { access, digest } = self;
+        access.check()?;
+        if let Some(Stored { status, .. }) = tx.get(&digest)? {
+            let is_replay = status.access == access && status.revoked_at.is_none();
+            return is_replay.then_some(status).ok_or_else(|| {
+                Error::refused("token_exists", "that token has been registered before")
+            });
+        }
+        let name = &access.name;
+        if Stored::first(tx, Some(name), Some(ACTIVE))?.is_some() {
+            return Err(Error::refused("token_exists", format!("there is a token named {name}"))
+                .with_hint(format!("choose another name, or run `sprag token revoke {name}`")));
+        }
+        let created_by = caller.name.clone();
+        let status = TokenStatus { access, created_at: tx.now(), created_by, revoked_at: None };
+        Stored { digest, status }.save(tx, caller)
+    }
+}
+
+/// List tokens, oldest first.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ListTokens {
+    /// Include revoked ones.
+    #[serde(default)]
+    pub all: bool,
+    pub after: Option<String>,
+}
+
+impl Call for ListTokens {
+    const PATH: &'static str = "token/list";
+    const MODE: Mode = Mode::Read;
+    const ROLE: Role = Role::Admin;
+    type Reply = Page<TokenStatus>;
+
+    fn handle(self, tx: &Tx, _: &Caller) -> Result<Page<TokenStatus>> {
+        let (state, after) = ((!self.all).then_some(ACTIVE), self.after.as_deref());
+        let Page { items, next } =
+            tx.list::<Stored>(Select { state, after, ..Select::default() })?;
+        Ok(Page { items: items.into_iter().map(|stored| stored.status).collect(), next })
+    }
+}
+
+/// Revoke a token, at once and on every server.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct RevokeToken {
+    pub name: TokenName,
+}
+
+impl Call for RevokeToken {
+    const PATH: &'static str = "token/revoke";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Admin;
+    type Reply = TokenStatus;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<TokenStatus> {
+        if let Some(mut stored) = Stored::first(tx, Some(&self.name), Some(ACTIVE))? {
+            stored.status.revoked_at = Some(tx.now());
+            return stored.save(tx, caller);
+        }
+        Stored::first(tx, Some(&self.name), None)?.map(|stored| stored.status).ok_or_else(|| {
+            Error::missing("unknown_token", format!("there is no token named {}", self.name))
+                .with_hint("see `sprag token list`")
+        })
+    }
+}
