@@ -2,7 +2,7 @@
 //! happens, happens under a fence, is verified afterwards, and leaves a signed record.
 //!
 //! Most of it is used through the `sprag` binary. This library offers what other programs need:
-//! [`ledger`] checks an exported ledger offline.
+//! [`lease`] holds slots at a lease witness, and [`ledger`] checks an exported ledger offline.
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used))]
 

@@ -33,6 +33,11 @@ impl Home {
         self.0.join("store.db")
     }
 
+    /// Where the key of a SQLite store's blobs is kept, apart from the store and its backups.
+    pub(crate) fn store_key_file(&self) -> PathBuf {
+        self.0.join("store_key")
+    }
+
     /// A private subdirectory, created if need be.
     pub(crate) fn dir(&self, name: impl AsRef<Path>) -> Result<PathBuf> {
         let dir = self.0.join(name);

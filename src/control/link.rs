@@ -7,7 +7,7 @@ use backon::{BlockingRetryable, ExponentialBuilder};
 use super::remote::Remote;
 use super::{Call, Caller, Home, Mode};
 use crate::error::{Class, Result};
-use crate::store::Store;
+use crate::store::{Location, Store};
 
 #[derive(Clone)]
 pub(crate) enum Link {
@@ -18,9 +18,11 @@ pub(crate) enum Link {
 impl Link {
     /// The server that `SPRAG_URL` names, or else the store in `home`.
     pub(crate) fn open(home: &Home) -> Result<Self> {
-        Ok(match Remote::from_env()? {
+        Ok(match Remote::from_env("SPRAG")? {
             Some(remote) => Self::Remote(remote),
-            None => Self::to(Store::open_file(&home.store_file())?),
+            None => {
+                Self::to(Store::open(&Location::File(home.store_file()), &home.store_key_file())?)
+            }
         })
     }
 

@@ -14,3 +14,4 @@ pub(crate) use call::{Call, Mode, Registry};
 pub(crate) use caller::{Caller, Role};
 pub(crate) use home::Home;
 pub(crate) use link::Link;
+pub(crate) use remote::Remote;

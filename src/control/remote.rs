@@ -1,15 +1,24 @@
-//! Calls over HTTP: a JSON request to `POST /v1/<path>`, answered with the reply or `{"error": …}`.
+//! A server over HTTP. A call is a JSON request to `POST /v1/<path>`, answered with the reply or
+//! `{"error": …}`.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::http::{HeaderValue, Request, Response, header, request};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use url::Url;
 
 use super::Call;
 use crate::error::{Context, Error, Result};
+use crate::process::tls;
 
 const LARGEST_REPLY: u64 = 256 << 20;
+const CALL_TIME: Duration = Duration::from_secs(60);
+
+/// Well under the server's own limit, so that a connection is not reused just as it closes.
+const IDLE_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone)]
 pub(crate) struct Remote {
@@ -18,25 +27,78 @@ pub(crate) struct Remote {
     token: SecretString,
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
 impl Remote {
-    pub(super) fn from_env() -> Result<Option<Self>> {
-        let variable = |name| {
-            std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|v| !v.is_empty())
-        };
-        let Some(base) = variable("SPRAG_URL") else { return Ok(None) };
-        let token = variable("SPRAG_TOKEN").ok_or_else(|| {
-            Error::invalid("no_token", "SPRAG_URL is set and SPRAG_TOKEN is not")
-                .with_hint("set SPRAG_TOKEN to a token from `sprag token create`")
+    /// The server that `<prefix>_URL` and `<prefix>_TOKEN` name, if any.
+    pub(crate) fn from_env(prefix: &str) -> Result<Option<Self>> {
+        let Some(url) = variable(&format!("{prefix}_URL")) else { return Ok(None) };
+        let token = variable(&format!("{prefix}_TOKEN")).ok_or_else(|| {
+            Error::invalid("no_token", format!("{prefix}_URL is set and {prefix}_TOKEN is not"))
+                .with_hint(format!("set {prefix}_TOKEN to a token from `sprag token create`"))
         })?;
+        let remote = Self::new(&url, &token);
+        remote.map(Some).map_err(|error| error.within(format_args!("{prefix}_URL is set")))
+    }
+
+    pub(crate) fn new(url: &str, token: &str) -> Result<Self> {
+        let is_plain = |url: &Url| {
+            matches!(url.scheme(), "http" | "https")
+                && (url.username(), url.password(), url.query(), url.fragment())
+                    == ("", None, None, None)
+        };
+        let Some(url) = Url::parse(url).ok().filter(is_plain) else {
+            return Err(Error::invalid("bad_url", "that is not the URL of a server")
+                .with_hint("write it as https://HOST:PORT, without credentials or a query"));
+        };
+        if HeaderValue::from_str(token).is_err() {
+            return Err(Error::invalid("bad_token", "the token holds a control character"));
+        }
         let agent = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
+            .max_idle_age(IDLE_TIME)
+            .user_agent(concat!("sprag/", env!("CARGO_PKG_VERSION")))
             .timeout_connect(Some(Duration::from_secs(10)))
-            .timeout_global(Some(Duration::from_secs(60)))
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .tls_config(TlsConfig::builder().root_certs(authorities()?).build())
             .build()
             .into();
-        Ok(Some(Self { agent, base: base.trim_end_matches('/').to_owned(), token: token.into() }))
+        Ok(Self { agent, base: url.as_str().trim_end_matches('/').to_owned(), token: token.into() })
+    }
+
+    pub(crate) fn request(&self, method: &str, path: impl Display) -> request::Builder {
+        Request::builder()
+            .method(method)
+            .uri(format!("{}/{path}", self.base))
+            .header(header::AUTHORIZATION, format!("Bearer {}", self.token.expose_secret()))
+    }
+
+    /// Sends a request, and reads the whole reply whatever its status.
+    pub(crate) fn send(
+        &self,
+        request: request::Builder,
+        body: impl ureq::AsSendBody,
+        time_limit: Duration,
+    ) -> Result<Response<Vec<u8>>> {
+        let request = request.body(body).or_invalid("bad_request", "cannot make a request")?;
+        let request = self.agent.configure_request(request).timeout_global(Some(time_limit));
+        let response = self.agent.run(request.build()).map_err(|cause| self.unreachable(cause))?;
+        let (head, body) = response.into_parts();
+        let body = body.into_with_config().limit(LARGEST_REPLY).read_to_vec();
+        Ok(Response::from_parts(head, body.map_err(|cause| self.unreachable(cause))?))
+    }
+
+    pub(crate) fn unreachable(&self, cause: impl Display) -> Error {
+        let message = format!("cannot reach the server at {}: {cause}", self.base);
+        let hint = match message.contains("certificate") {
+            true => {
+                "set SPRAG_CA_FILE to the PEM file of the authority that signed its certificate"
+            }
+            false => "check the URL, and that the server is running",
+        };
+        Error::unavailable("server_unavailable", message).with_hint(hint)
     }
 
     pub(super) fn call<C: Call>(&self, call: &C) -> Result<C::Reply> {
@@ -44,25 +106,24 @@ impl Remote {
         struct Refusal {
             error: Error,
         }
-        let unreachable = |cause: &dyn std::fmt::Display| {
-            Error::unavailable("server_unavailable", format!("cannot reach the server: {cause}"))
-                .with_hint("check SPRAG_URL, and that the server is running")
-        };
-        let mut response = self
-            .agent
-            .post(format!("{}/v1/{}", self.base, C::PATH))
-            .header("Authorization", format!("Bearer {}", self.token.expose_secret()))
-            .content_type("application/json")
-            .send(serde_json::to_vec(call).or_failed("encode a request")?)
-            .map_err(|cause| unreachable(&cause))?;
-        let body = response.body_mut().with_config().limit(LARGEST_REPLY).read_to_vec();
-        let body = body.map_err(|cause| unreachable(&cause))?;
+        let request = self.request("POST", format_args!("v1/{}", C::PATH));
+        let request = request.header(header::CONTENT_TYPE, "application/json");
+        let body = serde_json::to_vec(call).or_failed("encode a request")?;
+        let response = self.send(request, body, CALL_TIME)?;
         if response.status().is_success() {
-            return serde_json::from_slice(&body).or_failed("understand the server's reply");
+            let reply = serde_json::from_slice(response.body());
+            return reply.or_failed("understand the server's reply");
         }
-        Err(match serde_json::from_slice(&body) {
+        Err(match serde_json::from_slice(response.body()) {
             Ok(Refusal { error }) => error,
-            Err(_) => unreachable(&format_args!("it answered {}", response.status())),
+            Err(_) => self.unreachable(format_args!("it answered {}", response.status())),
         })
     }
+}
+
+/// Those in `SPRAG_CA_FILE`, or else those that the system trusts.
+fn authorities() -> Result<RootCerts> {
+    let Some(file) = variable("SPRAG_CA_FILE") else { return Ok(RootCerts::PlatformVerifier) };
+    let found = tls::certificates(file.as_ref())?;
+    Ok(found.iter().map(|der| Certificate::from_der(der).to_owned()).into())
 }

@@ -36,7 +36,10 @@ impl Fence {
 }
 
 pub(crate) fn current(tx: &Tx, subject: &Subject) -> Result<Lease> {
-    Space::Own.get(tx, subject)
+    let lease = Space::Own.get(tx, subject)?;
+    // A restored store cannot know who was superseded since, so no earlier fence counts.
+    let floor = tx.restoration()?.map_or(0, |restoration| restoration.floor);
+    Ok(Lease { tenure: lease.tenure.max(Tenure(floor)), ..lease })
 }
 
 /// Take the lease on a subject.

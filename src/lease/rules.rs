@@ -31,6 +31,11 @@ impl Lease {
         !self.holder.is_empty() && self.expires_at > now
     }
 
+    /// Whether it was taken away from a holder who may not know yet.
+    pub(super) fn is_barred(&self, now: Timestamp) -> bool {
+        self.holder.is_empty() && self.expires_at > now
+    }
+
     /// Whether someone is working under it, as far as this machine can tell: a holder on this
     /// machine is asked after directly, and any other is taken at its expiry.
     pub(crate) fn is_in_use(&self, now: Timestamp) -> bool {
@@ -48,7 +53,9 @@ impl Lease {
         now: Timestamp,
         ttl: Duration,
     ) -> Self {
-        let (generation, tenure) = (self.generation + 1, Tenure(self.tenure.0 + 1));
+        // A tenure is ahead of the generation only after a restore, when both must leap.
+        let generation = self.generation.max(self.tenure.0) + 1;
+        let tenure = Tenure(self.tenure.0 + 1);
         Self { holder, generation, tenure, acquired_at: now, expires_at: now + ttl, process }
     }
 
@@ -58,5 +65,9 @@ impl Lease {
 
     pub(super) fn released(&self) -> Self {
         Self { generation: self.generation + 1, tenure: self.tenure, ..Self::default() }
+    }
+
+    pub(super) fn taken_away(&self) -> Self {
+        Self { expires_at: self.expires_at, ..self.released() }
     }
 }

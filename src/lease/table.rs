@@ -10,12 +10,14 @@ use crate::store::{Row, Tx, params};
 pub(super) enum Space {
     /// The leases that sprag takes for itself.
     Own,
+    Witness,
 }
 
 impl Space {
     fn name(self) -> &'static str {
         match self {
             Self::Own => "own",
+            Self::Witness => "witness",
         }
     }
 
@@ -26,6 +28,23 @@ impl Space {
             params![self.name(), slot],
         )?;
         row.map_or_else(|| Ok(Lease::default()), lease)
+    }
+
+    /// Up to `limit` slots that start with `prefix` and sort after `after`.
+    pub(super) fn list(
+        self,
+        tx: &Tx,
+        prefix: &str,
+        after: &str,
+        limit: i64,
+    ) -> Result<Vec<(String, Lease)>> {
+        let end = format!("{prefix}{}", char::MAX);
+        let rows = tx.query(
+            "SELECT slot, holder, generation, tenure, acquired_at, expires_at, process FROM leases
+             WHERE space = $1 AND slot >= $2 AND slot <> $3 AND slot < $4 ORDER BY slot LIMIT $5",
+            params![self.name(), prefix.max(after), after, &*end, limit],
+        )?;
+        rows.into_iter().map(|mut row| Ok((row.text()?, lease(row)?))).collect()
     }
 
     pub(super) fn put(self, tx: &Tx, slot: &str, lease: &Lease) -> Result<()> {

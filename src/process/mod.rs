@@ -7,6 +7,8 @@ mod scrub;
 pub(crate) mod session;
 mod signals;
 pub(crate) mod text;
+pub(crate) mod tls;
+pub(crate) mod watchdog;
 
 pub(crate) use identity::{Liveness, ProcessId, host_name, user_at_host};
 pub(crate) use probe::{CommandLine, Evidence, Probe};

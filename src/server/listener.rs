@@ -9,8 +9,8 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -20,10 +20,11 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Settings;
 use crate::error::{Context, Error, Result};
-use crate::process::text;
+use crate::process::{text, tls};
 
-/// For the TLS handshake and for each request's headers; an idle connection is closed after it too.
-const HEADER_TIME: Duration = Duration::from_secs(10);
+/// For the TLS handshake and for each request's headers; an idle connection is closed after it too,
+/// so it keeps clear of the 10 seconds at which leases are usually renewed.
+const HEADER_TIME: Duration = Duration::from_secs(8);
 const LARGEST_HEADERS: usize = 32 << 10;
 const SHUTDOWN_TIME: Duration = Duration::from_secs(20);
 
@@ -34,14 +35,15 @@ pub(crate) struct TlsFiles {
 
 impl TlsFiles {
     fn acceptor(&self) -> Result<TlsAcceptor> {
-        let (chain, key) = (text::read(&self.certificates, 1)?, text::read(&self.key, 1)?);
-        let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>();
-        let chain = chain.or_invalid("bad_tls", self.certificates.display())?;
+        let (chain, key) = (tls::certificates(&self.certificates)?, text::read(&self.key, 1)?);
         // The parser's own message may quote the file.
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
             .map_err(|_| "it holds no private key in PEM form")
             .or_invalid("bad_tls", self.key.display())?;
-        let config = rustls::ServerConfig::builder().with_no_client_auth();
+        let config = rustls::ServerConfig::builder_with_provider(tls::provider())
+            .with_safe_default_protocol_versions()
+            .or_failed("set up TLS")?
+            .with_no_client_auth();
         let config = config
             .with_single_cert(chain, key)
             .or_invalid("bad_tls", "the certificate and its key cannot be used")?;

@@ -1,7 +1,7 @@
 //! `sprag serve`: the controller over HTTP, and the lease witness.
 //!
 //! A connection is accepted in [`listener`], its token is checked by the [`gate`], and its request
-//! goes to one of the [`api`]'s calls, or to a route for [`operations`]. No rule of
+//! goes to one of the [`api`]'s calls, to the [`witness`], or to a route for [`operations`]. No rule of
 //! a job lives here, and the server keeps nothing that the store does not.
 
 mod api;
@@ -11,6 +11,7 @@ mod openapi;
 mod operations;
 mod reply;
 pub(crate) mod tokens;
+mod witness;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use axum::Router;
 
 use crate::control::{Link, Registry};
 use crate::error::{Context, Error, Result};
+use crate::lease::witness::closed_until;
 use crate::store::{Store, Tx};
 use gate::Gate;
 use listener::Listener;
@@ -91,6 +93,7 @@ fn register(calls: &mut impl Registry) {
 fn router(app: Arc<App>) -> Router {
     Router::new()
         .merge(api::routes())
+        .merge(witness::routes())
         .merge(operations::routes())
         .fallback(reply::no_such_route)
         .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), operations::observe))
@@ -113,6 +116,13 @@ pub(crate) fn serve(store: &Store, settings: &Settings, ready: impl FnOnce(&str)
     let gate = Gate::new(&settings.lease_tokens);
     if gate.lists_nobody() && !store.read(tokens::any_active)? {
         tracing::warn!("no token exists, so nobody is admitted: run `sprag token create`");
+    }
+    if store.holds_its_own_key() {
+        tracing::warn!("the key to stored plans is kept in the database: set SPRAG_STORE_KEY");
+    }
+    let closed = store.read(|tx| Ok(closed_until(tx)?.filter(|until| *until > tx.now())))?;
+    if let Some(until) = closed {
+        tracing::warn!(%until, "the store was restored, and grants no slot yet: see `sprag lease reopen`");
     }
     let app = Arc::new(App { store: store.clone(), gate, metrics: operations::Metrics::new() });
     tracing::info!(url = listener.url(), version = env!("CARGO_PKG_VERSION"), "listening");

@@ -5,26 +5,32 @@
 //! against a snapshot.
 
 mod blobs;
+mod epoch;
+mod keys;
 mod ledger;
+mod location;
+mod postgres;
 mod projection;
 mod schema;
 mod sql;
 mod sqlite;
 mod transaction;
+mod transfer;
 mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use ledger::{Chain, Fold};
+pub(crate) use location::Location;
 pub(crate) use projection::{Page, Projection, Select};
 pub(crate) use sql::{Row, params};
 pub(crate) use transaction::Tx;
-pub(crate) use writer::Pending;
 
 use crate::error::{Error, Result};
+use keys::Keys;
 use sql::{Connection, Database};
-use writer::Writer;
+use writer::{Pending, Writer};
 
 /// A handle on the store; clones share its connections.
 #[derive(Clone)]
@@ -32,24 +38,38 @@ pub(crate) struct Store(Arc<Shared>);
 
 struct Shared {
     writer: Writer,
+    keys: Keys,
     readers: r2d2::Pool<Readers>,
 }
 
 impl Store {
-    /// Opens a SQLite store, creating or migrating it as needed.
-    pub(crate) fn open_file(path: &Path) -> Result<Self> {
-        Self::open(Arc::new(sqlite::Sqlite::new(path)))
+    /// Opens a store, creating or migrating it as needed. `key_file` is where a SQLite store's key
+    /// is kept when none is configured.
+    pub(crate) fn open(location: &Location, key_file: &Path) -> Result<Self> {
+        Self::open_with(location, location.keys(key_file)?)
     }
 
-    fn open(database: Arc<dyn Database>) -> Result<Self> {
+    fn open_with(location: &Location, keys: Keys) -> Result<Self> {
+        let database = location.database();
         let connection = database.connect()?;
         schema::migrate(&*connection)?;
+        let is_backup = epoch::is_backup(&Tx::begin(&*connection, &keys)?)?;
         let readers = r2d2::Pool::builder()
             .min_idle(Some(0))
-            .connection_timeout(std::time::Duration::from_secs(5))
+            .connection_timeout(std::time::Duration::from_secs(3))
             .error_handler(Box::new(r2d2::NopErrorHandler))
             .build_unchecked(Readers(Arc::clone(&database)));
-        Ok(Self(Arc::new(Shared { writer: Writer::start(database, connection)?, readers })))
+        let writer = Writer::start(database, connection, keys.clone())?;
+        let store = Self(Arc::new(Shared { writer, keys, readers }));
+        if is_backup {
+            store.begin_epoch_if_backup()?;
+        }
+        Ok(store)
+    }
+
+    /// Whether anyone who can read the database can also decrypt its blobs.
+    pub(crate) fn holds_its_own_key(&self) -> bool {
+        self.0.keys.are_in_the_database()
     }
 
     /// Queues a write. Its result arrives once it is durable; an `Err` leaves nothing behind.
@@ -64,9 +84,10 @@ impl Store {
     pub(crate) fn read<T>(&self, work: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
         let connection = self.0.readers.get().map_err(|cause| {
             Error::unavailable("store_unavailable", format!("cannot reach the store: {cause}"))
+                .with_hint("run the same command again")
         })?;
         connection.begin_read()?;
-        let result = Tx::begin(&**connection).and_then(|tx| work(&tx));
+        let result = Tx::begin(&**connection, &self.0.keys).and_then(|tx| work(&tx));
         let ended = connection.run("ROLLBACK");
         result.and_then(|value| ended.map(|()| value))
     }
@@ -96,7 +117,8 @@ impl Store {
     /// A new store in a directory that lasts as long as the guard.
     pub(crate) fn temporary() -> (Self, tempfile::TempDir) {
         let dir = tempfile::tempdir().unwrap();
-        (Self::open_file(&dir.path().join("store.db")).unwrap(), dir)
+        let location = Location::File(dir.path().join("store.db"));
+        (Self::open(&location, &dir.path().join("store_key")).unwrap(), dir)
     }
 }
 

@@ -9,21 +9,27 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 const FORMAT: i64 = MIGRATIONS.len() as i64;
 
 pub(super) fn migrate(connection: &dyn Connection) -> Result<()> {
-    if pending(connection)?.next().is_none() {
+    if format(connection)? == FORMAT {
         return Ok(());
     }
     connection.begin_write()?;
-    // Asked again under the lock: a rival may have migrated meanwhile.
-    let migrated = pending(connection)
-        .and_then(|mut steps| steps.try_for_each(|(format, step)| connection.migrate(step, format)))
-        .and_then(|()| connection.run("COMMIT"));
+    let migrated = advance(connection, FORMAT).and_then(|()| connection.run("COMMIT"));
     if migrated.is_err() {
         let _ = connection.run("ROLLBACK");
     }
     migrated
 }
 
-fn pending(connection: &dyn Connection) -> Result<impl Iterator<Item = (i64, &'static str)>> {
+/// Migrates up to the format `goal`, inside a write.
+pub(super) fn advance(connection: &dyn Connection, goal: i64) -> Result<()> {
+    // Asked under the lock: a rival may have migrated meanwhile.
+    let found = format(connection)?;
+    let mut steps = (1..=goal).zip(MIGRATIONS).filter(|(format, _)| *format > found);
+    steps.try_for_each(|(format, step)| connection.migrate(step, format))
+}
+
+/// The store's format, unless it is one from a later build.
+pub(super) fn format(connection: &dyn Connection) -> Result<i64> {
     let found = connection.format()?;
     if found > FORMAT {
         let message =
@@ -31,5 +37,11 @@ fn pending(connection: &dyn Connection) -> Result<impl Iterator<Item = (i64, &'s
         return Err(Error::failed("store_too_new", message)
             .with_hint("upgrade sprag; the store was not touched"));
     }
-    Ok((1..).zip(MIGRATIONS.iter().copied()).filter(move |(format, _)| *format > found))
+    Ok(found)
+}
+
+/// The tables that a store of this format has.
+pub(super) fn tables(format: i64) -> impl Iterator<Item = &'static str> {
+    let lines = (1..=format).zip(MIGRATIONS).flat_map(|(_, step)| step.lines());
+    lines.filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next())
 }

@@ -6,12 +6,23 @@ use crate::record::Timestamp;
 
 pub(super) trait Database: Send + Sync {
     fn connect(&self) -> Result<Box<dyn Connection>>;
+
+    /// A connection that neither creates the database nor changes it.
+    fn connect_to_read(&self) -> Result<Box<dyn Connection>> {
+        self.connect()
+    }
 }
 
 pub(super) trait Connection: Send {
     /// Runs statements that take no parameters.
     fn run(&self, statements: &str) -> Result<()>;
-    fn query(&self, statement: &str, params: &[Param]) -> Result<Vec<Row>>;
+    /// Runs one statement, and hands over its rows as they come.
+    fn each_row(
+        &self,
+        statement: &str,
+        params: &[Param],
+        visit: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()>;
     /// Begins a transaction that excludes every other writer of this database.
     fn begin_write(&self) -> Result<()>;
     fn begin_read(&self) -> Result<()>;
@@ -22,6 +33,15 @@ pub(super) trait Connection: Send {
     /// Runs a migration, whose `TEXT` must sort by bytes, and notes the format that it gives.
     fn migrate(&self, statements: &str, format: i64) -> Result<()>;
     fn is_broken(&self) -> bool;
+
+    fn query(&self, statement: &str, params: &[Param]) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.each_row(statement, params, &mut |row| {
+            rows.push(row);
+            Ok(())
+        })?;
+        Ok(rows)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +87,27 @@ pub(crate) struct Row(std::vec::IntoIter<Cell>);
 impl Row {
     pub(super) fn new(cells: Vec<Cell>) -> Self {
         Self(cells.into_iter())
+    }
+
+    /// The columns, to be written somewhere else.
+    pub(super) fn as_params(&self) -> Result<Vec<Param<'_>>> {
+        let params = self.0.as_slice().iter().map(|cell| match cell {
+            Cell::Null => Err(damaged("a column is empty")),
+            Cell::Integer(value) => Ok(Param::Integer(*value)),
+            Cell::Text(value) => Ok(Param::Text(value)),
+            Cell::Bytes(value) => Ok(Param::Bytes(value)),
+        });
+        params.collect()
+    }
+
+    /// The bytes of text and binary content that it holds.
+    pub(super) fn size(&self) -> usize {
+        let sizes = self.0.as_slice().iter().map(|cell| match cell {
+            Cell::Null | Cell::Integer(_) => 0,
+            Cell::Text(value) => value.len(),
+            Cell::Bytes(value) => value.len(),
+        });
+        sizes.sum()
     }
 
     pub(crate) fn integer(&mut self) -> Result<i64> {

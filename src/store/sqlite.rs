@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
-use rusqlite::ErrorCode;
 use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{ErrorCode, OpenFlags};
 
 use super::sql::{Cell, Connection, Database, Param, Row, damaged};
 use crate::error::{Class, Context, Error, Result};
@@ -40,6 +40,8 @@ impl Database for Sqlite {
         let connection = rusqlite::Connection::open(&self.path).map_err(translate)?;
         connection.busy_timeout(LOCK_WAIT).map_err(translate)?;
         connection.set_prepared_statement_cache_capacity(64);
+        // Before the settings below can touch a store that a later build wrote.
+        super::schema::format(&connection).map_err(|error| error.within(self.path.display()))?;
         // The first switch to WAL does not wait for a rival that is making the same switch.
         (|| {
             connection.run(
@@ -52,6 +54,16 @@ impl Database for Sqlite {
         .map_err(|error| error.within(self.path.display()))?;
         Ok(Box::new(connection))
     }
+
+    fn connect_to_read(&self) -> Result<Box<dyn Connection>> {
+        let what = format!("cannot read {}", self.path.display());
+        self.path.metadata().or_invalid("bad_file", &what)?;
+        let opened =
+            rusqlite::Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        let connection = opened.or_invalid("bad_file", what)?;
+        connection.busy_timeout(LOCK_WAIT).map_err(translate)?;
+        Ok(Box::new(connection))
+    }
 }
 
 impl Connection for rusqlite::Connection {
@@ -59,20 +71,19 @@ impl Connection for rusqlite::Connection {
         self.execute_batch(statements).map_err(translate)
     }
 
-    fn query(&self, statement: &str, params: &[Param]) -> Result<Vec<Row>> {
-        let rows = || {
-            // SQLite numbers `$n` by first use, so a statement must first use them in order.
-            let mut statement = self.prepare_cached(statement)?;
-            let width = statement.column_count();
-            let rows = statement.query_map(rusqlite::params_from_iter(params), |row| {
-                (0..width)
-                    .map(|column| row.get_ref(column).map(cell))
-                    .collect::<Result<_, _>>()
-                    .map(Row::new)
-            })?;
-            rows.collect::<rusqlite::Result<_>>()
-        };
-        rows().map_err(translate)
+    fn each_row(
+        &self,
+        statement: &str,
+        params: &[Param],
+        visit: &mut dyn FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        // SQLite numbers `$n` by first use, so a statement must first use them in order.
+        let mut statement = self.prepare_cached(statement).map_err(translate)?;
+        let width = statement.column_count();
+        let rows = statement.query_map(rusqlite::params_from_iter(params), |row| {
+            (0..width).map(|column| row.get_ref(column).map(cell)).collect()
+        });
+        rows.map_err(translate)?.try_for_each(|cells| visit(Row::new(cells.map_err(translate)?)))
     }
 
     fn begin_write(&self) -> Result<()> {

@@ -1,8 +1,12 @@
 //! What a controller holds while it decides.
 
+use std::cell::OnceCell;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::epoch::{RESTORATION, Restoration};
+use super::keys::Keys;
 use super::sql::{Connection, Param, Row, params};
 use crate::error::{Context, Result};
 use crate::record::{DigestKey, Timestamp};
@@ -12,12 +16,14 @@ const CLOCK: &str = "clock";
 /// An open transaction, with the one time that its decisions go by.
 pub(crate) struct Tx<'a> {
     connection: &'a dyn Connection,
+    keys: &'a Keys,
     now: Timestamp,
+    restoration: OnceCell<Option<Restoration>>,
 }
 
 impl<'a> Tx<'a> {
-    pub(super) fn begin(connection: &'a dyn Connection) -> Result<Self> {
-        let tx = Self { connection, now: connection.clock()? };
+    pub(super) fn begin(connection: &'a dyn Connection, keys: &'a Keys) -> Result<Self> {
+        let tx = Self { connection, keys, now: connection.clock()?, restoration: OnceCell::new() };
         // Time never steps back, or whatever had expired would come to life again.
         let latest = tx.meta(CLOCK)?.unwrap_or_default();
         Ok(Self { now: tx.now.max(latest), ..tx })
@@ -34,6 +40,19 @@ impl<'a> Tx<'a> {
     /// Rises when the store is restored from a backup, and may have forgotten things.
     pub(crate) fn epoch(&self) -> Result<i64> {
         Ok(self.meta("epoch")?.unwrap_or(1))
+    }
+
+    /// How the present epoch began; `None` in the first.
+    pub(crate) fn restoration(&self) -> Result<Option<Restoration>> {
+        // Every use of a lease asks, so a group of writes looks it up once.
+        match self.restoration.get() {
+            Some(known) => Ok(*known),
+            None => self.meta(RESTORATION).map(|found| *self.restoration.get_or_init(|| found)),
+        }
+    }
+
+    pub(super) fn keys(&self) -> &Keys {
+        self.keys
     }
 
     /// The store's secret for keyed digests, made at first use (so only inside a write).

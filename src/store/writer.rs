@@ -6,8 +6,9 @@ use std::sync::{Arc, mpsc};
 
 use tokio::sync::oneshot;
 
-use super::Tx;
+use super::keys::Keys;
 use super::sql::{Connection, Database};
+use super::{Tx, schema};
 use crate::error::{Context, Error, Result};
 
 const LARGEST_GROUP: usize = 512;
@@ -45,6 +46,10 @@ struct Queued<F, T> {
 
 impl<F: FnOnce(&Tx) -> Result<T> + Send, T: Send> Job for Queued<F, T> {
     fn run(&mut self, tx: &Tx) -> bool {
+        // Whoever gave up waiting has been told so, and would not expect the write much later.
+        if self.reply.is_closed() {
+            return false;
+        }
         // A bug in one request must not take the store away from all the others.
         self.result =
             self.work.take().and_then(|work| catch_unwind(AssertUnwindSafe(|| work(tx))).ok());
@@ -69,11 +74,12 @@ impl Writer {
     pub(super) fn start(
         database: Arc<dyn Database>,
         connection: Box<dyn Connection>,
+        keys: Keys,
     ) -> Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("store".into());
         thread
-            .spawn(move || serve(&*database, connection, &jobs))
+            .spawn(move || serve(&*database, connection, &keys, &jobs))
             .or_failed("start the store's thread")?;
         Ok(Self(queue))
     }
@@ -92,6 +98,7 @@ impl Writer {
 fn serve(
     database: &dyn Database,
     mut connection: Box<dyn Connection>,
+    keys: &Keys,
     jobs: &mpsc::Receiver<Box<dyn Job>>,
 ) {
     while let Ok(first) = jobs.recv() {
@@ -104,7 +111,7 @@ fn serve(
         }
         let mut group = vec![first];
         group.extend(jobs.try_iter().take(LARGEST_GROUP - 1));
-        let committed = began.and_then(|()| commit(&*connection, &mut group));
+        let committed = began.and_then(|()| commit(&*connection, keys, &mut group));
         if committed.is_err() {
             let _ = connection.run("ROLLBACK");
         }
@@ -114,8 +121,10 @@ fn serve(
     }
 }
 
-fn commit(connection: &dyn Connection, group: &mut [Box<dyn Job>]) -> Result<()> {
-    let tx = Tx::begin(connection)?;
+fn commit(connection: &dyn Connection, keys: &Keys, group: &mut [Box<dyn Job>]) -> Result<()> {
+    let tx = Tx::begin(connection, keys)?;
+    // A newer server may have migrated the store since this one opened it.
+    schema::format(connection)?;
     tx.remember_time()?;
     for job in group {
         tx.execute("SAVEPOINT job", &[])?;

@@ -1,11 +1,17 @@
 //! The commands that run a server and look after it, and those that use a lease witness.
 
+mod lease;
 mod serve;
+mod store;
 mod token;
+
+use std::ffi::OsString;
+use std::time::Duration;
 
 use super::{Context, Report};
 use crate::error::Result;
-use crate::store::Store;
+use crate::process::watchdog;
+use crate::store::{Location, Store};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -15,24 +21,51 @@ pub(super) enum Command {
     /// Create, list and revoke a server's tokens
     #[command(after_help = "Example:\n  sprag token create ci --role planner")]
     Token(token::Args),
+    /// Back up the store, restore it, or move it to PostgreSQL
+    #[command(after_help = "Example:\n  sprag store backup monday.db")]
+    Store(store::Args),
+    /// Hold a slot at a lease witness, so that one process acts at a time
+    #[command(subcommand, after_help = lease::HELP)]
+    Lease(lease::Command),
+    /// What `sprag lease run` starts to watch its command
+    #[command(hide = true)]
+    Watchdog {
+        pipe: u32,
+        grace_millis: u64,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
 }
 
 pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
     match command {
         Command::Serve(args) => serve::run(args, context),
         Command::Token(args) => token::run(args, context),
+        Command::Store(args) => store::run(args, context),
+        Command::Lease(command) => lease::run(command, context),
+        Command::Watchdog { pipe, grace_millis, command } => {
+            watchdog::watch(pipe, Duration::from_millis(grace_millis), &command).map(Report::silent)
+        }
     }
 }
 
 #[derive(clap::Args)]
 struct StoreArg {
     /// The server's store: a SQLite file or a postgres:// URL [default: the one in SPRAG_HOME]
+    // Parsed later, because a usage error would repeat the URL with its password.
     #[arg(long, value_name = "URL", env = "SPRAG_STORE", hide_env_values = true, global = true)]
     store: Option<String>,
 }
 
 impl StoreArg {
+    fn location(&self, context: &Context) -> Result<Location> {
+        match &self.store {
+            Some(url) => Location::parse(url),
+            None => Ok(Location::File(context.home()?.store_file())),
+        }
+    }
+
     fn open(&self, context: &Context) -> Result<Store> {
-        Store::open_file(&self.store.as_ref().map_or(context.home()?.store_file(), Into::into))
+        Store::open(&self.location(context)?, &context.home()?.store_key_file())
     }
 }

@@ -56,7 +56,9 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Report> {
         lease_tokens: std::env::var("SPRAG_LEASE_TOKENS").unwrap_or_default(),
         dir: context.dir()?,
     };
-    server::serve(&args.store.open(context)?, &settings, |url| {
+    let store = args.store.open(context)?;
+    let _served = args.store.location(context)?.mark_as_served()?;
+    server::serve(&store, &settings, |url| {
         Report::new(json!({ "url": url }), format!("Listening on {url}")).print(context.json);
     })?;
     Ok(Report::silent(0))

@@ -1,0 +1,124 @@
+//! What the witness offers beyond the protocol: listing, a forced release, and reopening after
+//! a restore.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::table::Space;
+use super::witness::{self, Slot};
+use super::{Record, Tenure};
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::{Error, Result};
+use crate::record::{Duration, Subject, Timestamp};
+use crate::store::{Page, Tx};
+
+const SLOTS_PER_PAGE: usize = 1000;
+const LONGEST_REASON: usize = 2000;
+
+#[derive(Serialize)]
+#[serde(tag = "kind", content = "body", rename_all = "snake_case")]
+enum Event<'a> {
+    ForcedRelease { holder: &'a str, tenure: Tenure, barred_until: Timestamp, reason: &'a str },
+    WitnessReopened { epoch: i64, longest_ttl: Duration },
+}
+
+fn record(tx: &Tx, caller: &Caller, subject: &Subject, event: &Event) -> Result<()> {
+    tx.append(subject, tx.head(subject)?.as_ref(), &caller.name, event).map(drop)
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SlotRecord {
+    pub slot: String,
+    #[serde(flatten)]
+    pub record: Record,
+}
+
+/// List the witness's slots, by name. A token limited to a prefix sees only its own.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ListSlots {
+    #[serde(default)]
+    pub prefix: String,
+    pub after: Option<String>,
+}
+
+impl Call for ListSlots {
+    const PATH: &'static str = "lease/list";
+    const MODE: Mode = Mode::Read;
+    const ROLE: Role = Role::Viewer;
+    const ALSO: Option<Role> = Some(Role::Lease);
+    type Reply = Page<SlotRecord>;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply> {
+        let prefix = match caller.scope.as_deref().unwrap_or_default() {
+            scope if self.prefix.starts_with(scope) => &self.prefix,
+            scope if scope.starts_with(&self.prefix) => scope,
+            _ => return Ok(Page { items: Vec::new(), next: None }),
+        };
+        let after = self.after.as_deref().unwrap_or_default();
+        let mut items = Vec::new();
+        for (slot, lease) in Space::Witness.list(tx, prefix, after, SLOTS_PER_PAGE as i64)? {
+            let record = Record::of(&witness::in_this_epoch(tx, lease)?, tx.now());
+            items.push(SlotRecord { slot, record });
+        }
+        Ok(Page { next: items.get(SLOTS_PER_PAGE - 1).map(|last| last.slot.clone()), items })
+    }
+}
+
+/// Take a slot away from its holder, on the record. The holder cannot renew from now on, and
+/// nobody can acquire the slot before the lease would have lapsed.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ForceRelease {
+    pub slot: Slot,
+    #[serde(default)]
+    pub reason: String,
+}
+
+impl Call for ForceRelease {
+    const PATH: &'static str = "lease/force-release";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Lease;
+    type Reply = Record;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Record> {
+        if self.reason.len() > LONGEST_REASON {
+            let message = format!("the reason is over the limit of {LONGEST_REASON} bytes");
+            return Err(Error::invalid("too_large", message));
+        }
+        let lease = witness::load(tx, caller, &self.slot)?;
+        if !lease.holder.is_empty() {
+            let event = Event::ForcedRelease {
+                holder: &lease.holder,
+                tenure: lease.tenure,
+                barred_until: lease.expires_at,
+                reason: &self.reason,
+            };
+            record(tx, caller, &Subject::new("slot", &self.slot), &event)?;
+            Space::Witness.put(tx, &self.slot, &lease.taken_away())?;
+        }
+        witness::read(tx, caller, &self.slot)
+    }
+}
+
+/// Shorten the wait after a restore, by stating the longest TTL that was in use before it.
+/// Answers with the time from which slots are granted.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Reopen {
+    pub longest_ttl: Duration,
+}
+
+impl Call for Reopen {
+    const PATH: &'static str = "lease/reopen";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Admin;
+    type Reply = Timestamp;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Timestamp> {
+        if witness::closed_until(tx)?.is_some_and(|until| until > tx.now()) {
+            witness::reopen(tx, self.longest_ttl)?;
+            let event =
+                Event::WitnessReopened { epoch: tx.epoch()?, longest_ttl: self.longest_ttl };
+            record(tx, caller, &Subject::new("store", "epochs"), &event)?;
+        }
+        Ok(witness::closed_until(tx)?.unwrap_or_default().max(tx.now()))
+    }
+}

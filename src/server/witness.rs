@@ -1,0 +1,137 @@
+//! `/lease/<slot>`: the lease protocol, whose order of checks and error codes are its contract.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use axum::{Json, Router};
+use serde_json::Value;
+
+use super::App;
+use super::reply::{plain_refusal, read_body};
+use crate::control::Role;
+use crate::error::{Context, Error, Result};
+use crate::lease::witness::{self, Action, Holder, Slot, Swap, Swapped, Ttl};
+use crate::lease::{BARRED_UNTIL, Record};
+
+const LARGEST_REQUEST: usize = 16 << 10;
+const METHODS: &str = "GET, PUT, DELETE, OPTIONS";
+
+pub(super) fn routes() -> Router<Arc<App>> {
+    let serve = async |State(app): State<Arc<App>>, request: Request| {
+        answer(&app, request).await.unwrap_or_else(plain_refusal)
+    };
+    Router::new().route("/lease/{*slot}", any(serve))
+}
+
+async fn answer(app: &App, request: Request) -> Result<Response> {
+    let (head, body) = request.into_parts();
+    let pass = app.admit(&head.headers).await?;
+    if head.method != Method::GET || !pass.caller.role.includes(Role::Viewer) {
+        pass.caller.require(Role::Lease)?;
+    }
+    let slot = slot(head.uri.path())?;
+    let swap = match head.method {
+        Method::GET => {
+            let record = app.read(move |tx| witness::read(tx, pass.confirm(tx)?, &slot)).await?;
+            let unused = || plain_refusal(Error::missing("not_found", "the slot was never used"));
+            return Ok(with_record(StatusCode::OK, record, unused));
+        }
+        Method::PUT => {
+            let (holder, action) = wish(&read_body(body, LARGEST_REQUEST).await?)?;
+            Swap { slot, expected: if_match(&head.headers)?, holder, action }
+        }
+        Method::DELETE => {
+            let expected = if_match(&head.headers)?;
+            Swap { slot, expected, holder: x_holder(&head.headers)?, action: Action::Release }
+        }
+        Method::OPTIONS => return Ok(options()),
+        _ => {
+            let refusal = plain_refusal(Error::invalid("method_not_allowed", ""));
+            return Ok(([(header::ALLOW, METHODS)], refusal).into_response());
+        }
+    };
+    Ok(match app.write(move |tx| swap.apply(tx, pass.confirm(tx)?)).await? {
+        Swapped::Done(_) if head.method == Method::DELETE => StatusCode::NO_CONTENT.into_response(),
+        Swapped::Done(record) => Json(record).into_response(),
+        Swapped::Refused(record) => {
+            let status = StatusCode::PRECONDITION_FAILED;
+            with_record(status, record, || status.into_response())
+        }
+    })
+}
+
+/// The protocol shows no record of an unused slot.
+fn with_record(status: StatusCode, record: Record, unused: impl FnOnce() -> Response) -> Response {
+    if record.generation != 0 {
+        return (status, [(header::CACHE_CONTROL, "no-store")], Json(record)).into_response();
+    }
+    (record.barred_until.map(|until| [(BARRED_UNTIL, until)]), unused()).into_response()
+}
+
+fn options() -> Response {
+    let headers = [
+        (header::ALLOW, METHODS),
+        (header::ACCESS_CONTROL_ALLOW_METHODS, METHODS),
+        (
+            header::ACCESS_CONTROL_ALLOW_HEADERS,
+            "Authorization, Content-Type, If-Match, X-Holder, X-Lease-Slot",
+        ),
+    ];
+    (StatusCode::NO_CONTENT, headers).into_response()
+}
+
+fn slot(path: &str) -> Result<Slot> {
+    let encoded = path.strip_prefix("/lease/").unwrap_or_default();
+    let decoded = percent_encoding::percent_decode_str(encoded).decode_utf8();
+    decoded.or_invalid("invalid_slot", "the slot is not UTF-8")?.parse()
+}
+
+fn wish(body: &[u8]) -> Result<(Holder, Action)> {
+    let body: Value = serde_json::from_slice(body).or_invalid("invalid_json", "not JSON")?;
+    if !body.is_object() {
+        return Err(Error::invalid("invalid_body", "the body must be a JSON object"));
+    }
+    let holder = body["holder"].as_str().unwrap_or_default().parse()?;
+    let ttl = Ttl::from_seconds(body["ttlSeconds"].as_f64().unwrap_or_default())?;
+    match body["op"].as_str() {
+        Some("acquire") => Ok((holder, Action::Acquire(ttl))),
+        Some("renew") => Ok((holder, Action::Renew(ttl))),
+        _ => Err(Error::invalid("invalid_op", "op must be acquire or renew")),
+    }
+}
+
+fn if_match(headers: &HeaderMap) -> Result<i64> {
+    let mut values = headers.get_all(header::IF_MATCH).iter();
+    let Some(value) = values.next() else {
+        return Err(Error::invalid(
+            "missing_if_match",
+            "If-Match must give the last generation seen",
+        ));
+    };
+    let text = value.to_str().unwrap_or_default();
+    let text = text.strip_prefix("W/").unwrap_or(text);
+    let digits =
+        text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text).trim();
+    if digits.is_empty()
+        || !digits.bytes().all(|byte| byte.is_ascii_digit())
+        || values.next().is_some()
+    {
+        return Err(Error::invalid(
+            "invalid_if_match",
+            "If-Match must be one generation, in digits",
+        ));
+    }
+    // One too large to hold matches nothing, like any other wrong number.
+    Ok(digits.parse().unwrap_or(i64::MAX))
+}
+
+fn x_holder(headers: &HeaderMap) -> Result<Holder> {
+    let value = headers.get("x-holder").map(|value| value.as_bytes()).unwrap_or_default();
+    match String::from_utf8_lossy(value).trim() {
+        "" => Err(Error::invalid("missing_x_holder", "X-Holder must name the holder")),
+        holder => holder.parse(),
+    }
+}
