@@ -80,7 +80,7 @@ pub(super) fn start_time(pid: i32) -> Option<u64> {
 
 /// The first thread of a dying process shows as a zombie while the others still hold its files.
 #[cfg(target_os = "linux")]
-pub(super) fn is_running(stat: &procfs::process::Stat) -> bool {
+pub(crate) fn is_running(stat: &procfs::process::Stat) -> bool {
     !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1
 }
 

@@ -10,6 +10,8 @@ pub(crate) mod text;
 pub(crate) mod tls;
 pub(crate) mod watchdog;
 
+#[cfg(target_os = "linux")]
+pub(crate) use identity::is_running;
 pub(crate) use identity::{Liveness, ProcessId, host_name, user_at_host};
 pub(crate) use probe::{CommandLine, Evidence, Probe};
 pub(crate) use scrub::Scrubber;

@@ -1,1 +1,9 @@
-//! Tests of the volume commands.
+//! Volume handoffs on real directories, processes and mounts. They pass with and without root.
+
+mod attach;
+mod campaign;
+mod cutover;
+mod hold;
+mod interrupted;
+mod postgresql;
+mod rig;

@@ -1,0 +1,85 @@
+//! Which processes an attachment has, as seen from outside it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use procfs::process::{Process, Stat};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Result};
+use crate::process::session::Member;
+use crate::process::{ProcessId, files, is_running};
+use crate::record::random_hex;
+
+/// Marks the attachment's processes, for when they outlive a keeper that had no namespace.
+pub(super) const MARK: &str = "SPRAG_VOLUME_ATTACHMENT";
+const FILE: &str = "attachment.json";
+
+#[derive(Serialize, Deserialize)]
+struct Attachment {
+    mark: String,
+    boot: String,
+    keeper: i32,
+    started: u64,
+    /// Whether the keeper is the first process of a PID namespace, so that none can outlive it.
+    contained: bool,
+    uid: u32,
+}
+
+/// Notes this process, by the pid that it has outside, as the keeper of a command that runs as
+/// `uid`. Returns the mark.
+pub(super) fn begin(dir: &Path, uid: u32) -> Result<String> {
+    let own = Process::myself().and_then(|own| own.stat()).or_failed("identify the keeper")?;
+    let attachment = Attachment {
+        mark: random_hex::<16>(),
+        boot: ProcessId::current().boot.clone(),
+        keeper: own.pid,
+        started: own.starttime,
+        contained: rustix::process::getpid().is_init(),
+        uid,
+    };
+    files::replace_json(&dir.join(FILE), &attachment).map(|()| attachment.mark)
+}
+
+/// The living processes of the latest attachment, its keeper last.
+///
+/// The lock alone would not do even with a namespace: a killed keeper drops it before the kernel
+/// has ended the other processes, but does not become a zombie until it has.
+pub(super) fn members(dir: &Path) -> Result<Vec<Member>> {
+    let attachment = files::read_json::<Attachment>(&dir.join(FILE))?;
+    let Some(attachment) = attachment.filter(|it| it.boot == ProcessId::current().boot) else {
+        return Ok(Vec::new());
+    };
+    let mut living = BTreeMap::new();
+    for process in procfs::process::all_processes().or_failed("list processes")?.flatten() {
+        // Nothing that is older than the keeper can be its descendant.
+        if let Some(stat) = process.stat().ok().filter(|stat| stat.starttime >= attachment.started)
+            && is_running(&stat)
+        {
+            living.insert(stat.pid, (stat, attachment.marks(&process)));
+        }
+    }
+    let is_keeper =
+        |stat: &Stat| (stat.pid, stat.starttime) == (attachment.keeper, attachment.started);
+    let is_kept = |stat| {
+        let parent = |stat: &&Stat| living.get(&stat.ppid).map(|(parent, _)| parent);
+        std::iter::successors(Some(stat), parent).take(living.len()).any(is_keeper)
+    };
+    let mut members: Vec<&Stat> = living
+        .values()
+        .filter(|(stat, marked)| *marked || is_kept(stat))
+        .map(|(stat, _)| stat)
+        .collect();
+    members.sort_by_key(|stat| is_keeper(stat));
+    Ok(members.into_iter().map(|stat| Member { pid: stat.pid, name: stat.comm.clone() }).collect())
+}
+
+impl Attachment {
+    fn marks(&self, process: &Process) -> bool {
+        if self.contained || process.uid().is_ok_and(|uid| uid != self.uid) {
+            return false;
+        }
+        let environment = process.environ().unwrap_or_default();
+        environment.get(std::ffi::OsStr::new(MARK)).is_some_and(|mark| *mark == *self.mark)
+    }
+}

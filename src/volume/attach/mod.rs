@@ -1,0 +1,154 @@
+//! Running the new owner with the exclusive attachment.
+//!
+//! The command runs under a [`keeper`], which holds the attachment lock and stays until the last
+//! of its descendants has gone, whatever becomes of the `sprag` that started it. Where privileges
+//! allow, the keeper is the first process of a PID namespace, which nothing can leave or outlive.
+
+mod attachment;
+pub(crate) mod keeper;
+mod namespace;
+mod user;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+use super::controller::ShowVolume;
+use super::host::{users, vault};
+use super::lane::{self, Lane, State};
+use super::records::{Claim, Fence};
+use super::rules::handoff;
+use super::{Phase, VolumeName, provider};
+use crate::control::{Home, Link};
+use crate::error::{Context, Error, Result};
+use crate::process::session::Member;
+use crate::process::text::some_of;
+use crate::process::wait_for;
+pub(crate) use keeper::Ended;
+use keeper::Order;
+use user::User;
+
+/// A keeper ends just after its last process, and a restart should not be refused in between.
+const RESTART_GRACE: Duration = Duration::from_millis(200);
+
+/// The new owner.
+pub(crate) struct Owner {
+    pub command: Vec<OsString>,
+    /// A name or a uid, with an optional `:group`.
+    pub user: Option<String>,
+    /// Whether its stdout goes to stderr, to leave ours to a JSON document.
+    pub divert_stdout: bool,
+}
+
+/// Runs the owner until its first process ends. An adopted volume needs no controller, so a
+/// service can start while the server is away; `link` is opened only if adoption is in question.
+pub(crate) fn attach<'a>(
+    home: &Home,
+    link: impl FnOnce() -> Result<&'a Link>,
+    volume: &VolumeName,
+    owner: Owner,
+) -> Result<Ended> {
+    let (fence, claim) = adopted(home, link, volume)?;
+    let user = owner.user.as_deref().map(User::find).transpose()?;
+    let dir = provider::dir(home, volume);
+    let lock = take_attachment(&dir, volume)?;
+    vault::open_data(&fence)?;
+    users::require_none(&fence, fence.path.as_path())?;
+
+    let order = Order { dir, fence, mount: claim.request.mount_path, user, command: owner.command };
+    supervise(&order, lock, owner.divert_stdout)
+}
+
+fn take_attachment(dir: &Path, volume: &VolumeName) -> Result<File> {
+    let lock = lane::lock(&dir.join(provider::ATTACHMENT_LOCK), RESTART_GRACE)?;
+    let mut earlier = Ok(Vec::new());
+    wait_for(RESTART_GRACE, || {
+        earlier = attachment::members(dir);
+        (lock.is_none() || earlier.as_ref().is_ok_and(Vec::is_empty)).then_some(())
+    });
+    let earlier = earlier?;
+    lock.filter(|_| earlier.is_empty()).ok_or_else(|| {
+        let who = if earlier.is_empty() { "another process".to_owned() } else { some_of(earlier) };
+        Error::busy("attached", format!("the volume {volume} is attached to {who}"))
+            .with_hint("stop those processes, and run the same command again")
+    })
+}
+
+/// The processes of this node that have the volume attached.
+pub(crate) fn attached(home: &Home, volume: &VolumeName) -> Result<Vec<Member>> {
+    attachment::members(&provider::dir(home, volume))
+}
+
+fn adopted<'a>(
+    home: &Home,
+    link: impl FnOnce() -> Result<&'a Link>,
+    name: &VolumeName,
+) -> Result<(Fence, Claim)> {
+    let state = Lane::peek(home, name)?;
+    if let Some(State::Consumed { fence, bundle, accepted: true }) = state {
+        return Ok((fence.statement, bundle.claim));
+    }
+    let volume = link()?.call(ShowVolume { volume: name.clone() })?;
+    match state {
+        // The adoption was cut off between the controller's answer and its note here.
+        Some(State::Consumed { fence, bundle, .. }) if volume.bundle.as_ref() == Some(&bundle) => {
+            Ok((fence.statement, bundle.claim))
+        }
+        _ if volume.phase == Phase::Adopted => Err(handoff::fenced_elsewhere(&volume)),
+        _ => Err(handoff::out_of_turn("be attached before it is adopted", &volume)),
+    }
+}
+
+fn supervise(order: &Order, lock: File, divert_stdout: bool) -> Result<Ended> {
+    let (mut channel, keepers_end) = UnixStream::pair().or_failed("start the keeper")?;
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(keeper::relayed_signals())
+        .or_failed("handle signals")?;
+    let mut keeper = start_keeper(lock, keepers_end, divert_stdout)?;
+    let order = serde_json::to_string(order).or_failed("instruct the keeper")?;
+    writeln!(channel, "{order}").or_failed("instruct the keeper")?;
+
+    let mut relay = channel.try_clone().or_failed("handle signals")?;
+    std::thread::spawn(move || {
+        // What the terminal sends, as for Ctrl-C, has reached the command already.
+        for signal in signals.forever().filter(|signal| signal.si_code != libc::SI_KERNEL) {
+            let _ = relay.write_all(&[signal.si_signo as u8]);
+        }
+    });
+
+    let mut answer = String::new();
+    let _ = BufReader::new(channel).read_line(&mut answer);
+    let ended: Result<Ended> = serde_json::from_str(&answer).unwrap_or_else(|_| {
+        Err(Error::failed("keeper_killed", "the process that kept the attachment was killed")
+            .with_hint("`sprag volume show` lists whatever still runs"))
+    });
+    if !matches!(ended, Ok(Ended { lingering: true, .. })) {
+        // So that the volume is free by the time this command returns.
+        keeper.wait().or_failed("wait for the keeper")?;
+    }
+    ended
+}
+
+fn start_keeper(lock: File, channel: UnixStream, divert_stdout: bool) -> Result<Child> {
+    fcntl_setfd(&lock, FdFlags::empty())
+        .and_then(|()| fcntl_setfd(&channel, FdFlags::empty()))
+        .or_failed("pass on the attachment")?;
+    let mut command = Command::new(std::env::current_exe().or_failed("find sprag's own program")?);
+    command.args(["volume", "keeper", &channel.as_raw_fd().to_string()]);
+    // The node's authority is not the service's.
+    for variable in ["SPRAG_URL", "SPRAG_TOKEN", "SPRAG_STORE", "SPRAG_KEY"] {
+        command.env_remove(variable);
+    }
+    if divert_stdout {
+        command.stdout(std::io::stderr());
+    }
+    namespace::spawn_as_first_process(command).or_failed("start the keeper")
+}

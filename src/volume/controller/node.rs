@@ -1,0 +1,145 @@
+//! What a node asks of the controller, always within a session.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Decided, Session, record};
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::Result;
+use crate::record::{Digest, Signed};
+use crate::store::Tx;
+use crate::volume::Volume;
+use crate::volume::names::FenceId;
+use crate::volume::records::{Bundle, Fence, Grant};
+use crate::volume::rules::handoff;
+
+/// Record the fence that a node holds.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RecordHold {
+    pub session: Session,
+    pub fence: Signed<Fence>,
+}
+
+impl Call for RecordHold {
+    const PATH: &'static str = "volumes/hold";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    const ALSO: Option<Role> = Some(Role::Node);
+    type Reply = Decided<Volume>;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply> {
+        let volume = self.session.volume(tx, caller)?;
+        let event = handoff::hold(&volume, self.fence)?;
+        record(volume, caller, event)
+    }
+}
+
+/// Ask for leave to adopt one hold. The grant is in the volume that comes back.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RequestGrant {
+    pub session: Session,
+    pub fence: Digest,
+}
+
+impl Call for RequestGrant {
+    const PATH: &'static str = "volumes/grant";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    const ALSO: Option<Role> = Some(Role::Node);
+    type Reply = Decided<Volume>;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply> {
+        let volume = self.session.volume(tx, caller)?;
+        let event = handoff::grant(&volume, &self.fence, &self.session.id, tx.now())?;
+        record(volume, caller, event)
+    }
+}
+
+/// Check that session, phase and grant are all still current.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ConfirmGrant {
+    pub session: Session,
+    pub grant: Grant,
+}
+
+impl Call for ConfirmGrant {
+    const PATH: &'static str = "volumes/confirm";
+    const MODE: Mode = Mode::Read;
+    const ROLE: Role = Role::Operator;
+    const ALSO: Option<Role> = Some(Role::Node);
+    type Reply = ();
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply> {
+        let volume = self.session.volume(tx, caller)?;
+        handoff::confirm(&volume, &self.grant, &self.session.id, tx.now())
+    }
+}
+
+/// Report a consumed fence, and have its claim bound to the intent.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ReportBundle {
+    pub session: Session,
+    pub bundle: Bundle,
+}
+
+impl Call for ReportBundle {
+    const PATH: &'static str = "volumes/report";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    const ALSO: Option<Role> = Some(Role::Node);
+    type Reply = Decided<Volume>;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply> {
+        let volume = self.session.volume(tx, caller)?;
+        let event = handoff::report(&volume, self.bundle)?;
+        record(volume, caller, event)
+    }
+}
+
+/// Begin an abort: from now on this fence gets no grant, and no bundle for it is accepted.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Cancel {
+    pub session: Session,
+    pub fence: FenceId,
+}
+
+impl Call for Cancel {
+    const PATH: &'static str = "volumes/cancel";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    const ALSO: Option<Role> = Some(Role::Node);
+    type Reply = ();
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply> {
+        let volume = self.session.any_volume(tx, caller)?;
+        let event = handoff::cancel(&volume, self.fence, &self.session.node)?;
+        record(volume, caller, event).map(drop)
+    }
+}
+
+/// End an abort: the directory is back at its old path.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct GiveBack {
+    pub session: Session,
+    pub fence: FenceId,
+}
+
+impl Call for GiveBack {
+    const PATH: &'static str = "volumes/return";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    const ALSO: Option<Role> = Some(Role::Node);
+    type Reply = ();
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Self::Reply> {
+        let volume = self.session.any_volume(tx, caller)?;
+        let event = handoff::give_back(&volume, self.fence, &self.session.node)?;
+        record(volume, caller, event).map(drop)
+    }
+}

@@ -1,0 +1,128 @@
+//! Taking the fence: look, move the directory out of reach, and look again.
+
+use super::Node;
+use crate::error::{Error, Result};
+use crate::process::host_name;
+use crate::record::Signed;
+use crate::volume::checkpoint::checkpoint;
+use crate::volume::controller::{Decided, OpenSession, RecordHold, other_node};
+use crate::volume::directory::Directory;
+use crate::volume::host::{users, vault};
+use crate::volume::lane::{Lane, State};
+use crate::volume::names::FenceId;
+use crate::volume::prepare::{resolve, this_machine};
+use crate::volume::records::{Fence, Intent};
+use crate::volume::rules::handoff;
+use crate::volume::{NodeName, Volume};
+
+impl Node<'_> {
+    /// `node` is who the user says that this machine is.
+    pub(crate) fn hold(&self, node: Option<NodeName>) -> Result<Decided<Volume>> {
+        let fence = match self.lane.state()? {
+            Some(State::Aborting { .. }) => return Err(self.half_aborted()),
+            Some(State::Held { fence } | State::Consumed { fence, .. }) => {
+                vault::check(&fence.statement)?;
+                fence
+            }
+            Some(State::Fencing { fence }) if fence.directory.is_at(fence.path.as_path()) => {
+                self.seal(fence)?
+            }
+            unmoved => {
+                // The old owner may be running again by now, so it all starts from the first look.
+                if let Some(state) = unmoved {
+                    self.undo(state.fence())?;
+                }
+                let fence = self.survey(&self.intent_for(node)?)?;
+                self.lane.set(&State::Fencing { fence: fence.clone() })?;
+                checkpoint("hold-journalled");
+                self.seal(fence)?
+            }
+        };
+        let session = self.session_as(&fence.statement.node)?;
+        let decided = self.call(RecordHold { session, fence })?;
+        checkpoint("hold-recorded");
+        Ok(decided)
+    }
+
+    /// The intent, if it is this machine's to hold now.
+    fn intent_for(&self, node: Option<NodeName>) -> Result<Intent> {
+        let volume = self.show()?;
+        handoff::may_hold(&volume)?;
+        let intent = volume.intent()?.clone();
+        let wanted = &intent.request.node;
+        // An embedded store serves one machine, by whatever name.
+        let otherwise = match host_name().parse() {
+            Ok(host) if self.link.is_remote() => host,
+            _ => wanted.clone(),
+        };
+        let session = self.call(OpenSession { volume: self.volume.clone(), node, otherwise })?;
+        if session.node == *wanted { Ok(intent) } else { Err(other_node(&session.node, wanted)) }
+    }
+
+    /// The fence to take. This first look changes nothing, so a running service is not disturbed.
+    fn survey(&self, intent: &Intent) -> Result<Fence> {
+        let source = resolve(intent.request.source.as_path())?;
+        let directory = Directory::at(source.as_path())?;
+        let sighting = intent.sighting.as_ref().filter(|seen| seen.machine == this_machine());
+        if sighting.is_some_and(|seen| !seen.directory.is(&directory)) {
+            let message = format!("{source} is not the directory that was prepared");
+            return Err(Error::refused("swapped", message)
+                .with_hint("put the first one back, or run `sprag volume prepare` again"));
+        }
+        let id = FenceId::generate();
+        let fence = Fence {
+            path: vault::place_for(&source, &self.volume, &id)?,
+            id,
+            volume: self.volume.clone(),
+            node: intent.request.node.clone(),
+            intent: intent.digest.clone(),
+            source,
+            directory,
+            unseen_processes: 0,
+        };
+        self.check_moves_nothing_of_ours(&fence)?;
+        vault::check_movable(&fence)?;
+        users::require_none(&fence, fence.source.as_path())?;
+        Ok(fence)
+    }
+
+    fn check_moves_nothing_of_ours(&self, fence: &Fence) -> Result<()> {
+        let source = fence.source.as_path();
+        let others = Lane::peek_all(self.home)?;
+        let inner = others.iter().map(State::fence).find(|other| other.vault().starts_with(source));
+        let what = match inner {
+            Some(other) => format!("the fenced volume {}", other.volume),
+            None if self.home.path().canonicalize().is_ok_and(|home| home.starts_with(source)) => {
+                "SPRAG_HOME".to_owned()
+            }
+            None => return Ok(()),
+        };
+        Err(Error::refused("unfenceable", format!("{} contains {what}", fence.source))
+            .with_hint("prepare a directory that holds only the service's data"))
+    }
+
+    /// Whoever got in between the first look and the move is found by the second look, and from
+    /// the move on nobody else can get in.
+    fn seal(&self, fence: Fence) -> Result<Signed<Fence>> {
+        let looked = vault::shut(&fence).and_then(|()| {
+            checkpoint("hold-moved");
+            users::require_none(&fence, fence.path.as_path())
+        });
+        let unseen_processes = match looked {
+            Ok(unseen) => unseen,
+            Err(refusal) => {
+                return self.undo(&fence).and(Err(refusal));
+            }
+        };
+        let fence = self.home.signer(None)?.sign(Fence { unseen_processes, ..fence })?;
+        self.lane.set(&State::Held { fence: fence.clone() })?;
+        checkpoint("hold-durable");
+        Ok(fence)
+    }
+
+    /// For a fence that was never signed, and so is known to nobody else.
+    fn undo(&self, fence: &Fence) -> Result<()> {
+        vault::give_back(fence)?;
+        self.lane.clear()
+    }
+}

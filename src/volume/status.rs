@@ -1,0 +1,245 @@
+//! Where a volume and a cutover stand, as folds of their records.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::names::{CutoverName, VolumeName};
+use super::records::{Bundle, CutoverEvent, Event, Fence, Grant, Intent};
+use crate::error::{Error, Result};
+use crate::record::{Record, Reference, Signed, Timestamp};
+use crate::store::{Fold, Projection};
+
+/// How far one volume's handoff has come.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Phase {
+    /// The intent is recorded; the old owner has the data
+    Prepared,
+    /// Fenced; nobody has the data
+    Held,
+    /// The new owner has the data, for good
+    Adopted,
+    /// Cancelled, and not yet given back
+    Aborting,
+    /// Given back to the old owner; it can be held again
+    Aborted,
+    /// Taken out of its cutover; the old owner has the data
+    Withdrawn,
+}
+
+impl Phase {
+    /// Whether the old owner has lost the directory.
+    pub(super) fn is_fenced(self) -> bool {
+        matches!(self, Self::Held | Self::Adopted | Self::Aborting)
+    }
+}
+
+/// A volume as the controller knows it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Volume {
+    pub name: VolumeName,
+    pub phase: Phase,
+    /// When it entered this phase.
+    pub since: Timestamp,
+    /// The record that put it there.
+    pub evidence: Option<Reference>,
+    pub intent: Option<Intent>,
+    pub fence: Option<Signed<Fence>>,
+    /// The latest grant for that fence.
+    pub grant: Option<Grant>,
+    pub bundle: Option<Bundle>,
+}
+
+impl Volume {
+    /// The current intent. Only a name that was never prepared has none.
+    pub(crate) fn intent(&self) -> Result<&Intent> {
+        self.intent.as_ref().ok_or_else(|| {
+            Error::missing("no_volume", format!("there is no volume {}", self.name))
+                .with_hint("`sprag volume list` shows them, and `sprag volume prepare` adds one")
+        })
+    }
+
+    /// Granted and not reported: the provider may have made a claim that the controller lacks.
+    pub(crate) fn adoption_in_doubt(&self) -> bool {
+        self.phase == Phase::Held && self.grant.is_some()
+    }
+
+    /// The command that moves it on.
+    pub(crate) fn next_command(&self) -> String {
+        let name = &self.name;
+        match self.phase {
+            Phase::Prepared | Phase::Aborted => format!("sprag volume hold {name}"),
+            Phase::Held => format!("sprag volume adopt {name}"),
+            Phase::Adopted => format!("sprag volume attach {name} -- COMMAND"),
+            Phase::Aborting => format!("sprag volume abort {name}"),
+            Phase::Withdrawn => {
+                format!("sprag volume prepare {name} --source DIR --service NAME --mount PATH")
+            }
+        }
+    }
+}
+
+impl Projection for Volume {
+    const KIND: &'static str = "volume";
+
+    fn name(&self) -> String {
+        self.name.to_string()
+    }
+
+    fn parent(&self) -> String {
+        self.intent.as_ref().map(|intent| intent.request.node.to_string()).unwrap_or_default()
+    }
+
+    fn state(&self) -> String {
+        self.phase.to_string()
+    }
+}
+
+impl Fold for Volume {
+    type Event = Event;
+
+    fn initial(name: &str) -> Result<Self> {
+        Ok(Self {
+            name: name.parse()?,
+            phase: Phase::Withdrawn,
+            since: Timestamp::default(),
+            evidence: None,
+            intent: None,
+            fence: None,
+            grant: None,
+            bundle: None,
+        })
+    }
+
+    fn apply(&mut self, event: &Event, record: &Record) {
+        self.phase = match event {
+            Event::Prepared { intent } => {
+                self.intent = Some((**intent).clone());
+                Phase::Prepared
+            }
+            Event::Held { fence } => {
+                self.fence = Some((**fence).clone());
+                Phase::Held
+            }
+            Event::Granted { grant } => {
+                self.grant = Some(grant.clone());
+                return;
+            }
+            Event::Adopted { bundle } => {
+                self.bundle = Some((**bundle).clone());
+                Phase::Adopted
+            }
+            Event::Cancelled { .. } => Phase::Aborting,
+            Event::Returned { .. } => {
+                (self.fence, self.grant) = (None, None);
+                Phase::Aborted
+            }
+            Event::Withdrawn { .. } => Phase::Withdrawn,
+        };
+        (self.since, self.evidence) = (record.at, Some(record.reference()));
+    }
+}
+
+/// How far a set of handoffs has come. It moves forward only, one phase at a time.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+    strum::Display,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum CutoverPhase {
+    /// Volumes may still join
+    Prepared,
+    /// Every volume was fenced
+    Held,
+    /// Every volume has its claim
+    Adopted,
+    /// Signed off
+    Complete,
+}
+
+impl CutoverPhase {
+    pub(crate) fn next(self) -> Option<Self> {
+        match self {
+            Self::Prepared => Some(Self::Held),
+            Self::Held => Some(Self::Adopted),
+            Self::Adopted => Some(Self::Complete),
+            Self::Complete => None,
+        }
+    }
+}
+
+/// A set of handoffs.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Cutover {
+    pub name: CutoverName,
+    pub phase: CutoverPhase,
+    /// The number of changes so far.
+    pub revision: i64,
+    pub changed_at: Timestamp,
+    /// Each volume, with the record of its intent.
+    pub handoffs: BTreeMap<VolumeName, Reference>,
+}
+
+impl Projection for Cutover {
+    const KIND: &'static str = "cutover";
+
+    fn name(&self) -> String {
+        self.name.to_string()
+    }
+
+    fn state(&self) -> String {
+        self.phase.to_string()
+    }
+}
+
+impl Fold for Cutover {
+    type Event = CutoverEvent;
+
+    fn initial(name: &str) -> Result<Self> {
+        Ok(Self {
+            name: name.parse()?,
+            phase: CutoverPhase::Prepared,
+            revision: 0,
+            changed_at: Timestamp::default(),
+            handoffs: BTreeMap::new(),
+        })
+    }
+
+    fn apply(&mut self, event: &CutoverEvent, record: &Record) {
+        match event {
+            CutoverEvent::Set { volume, intent } => {
+                self.handoffs.insert(volume.clone(), intent.clone());
+            }
+            CutoverEvent::Removed { volume } => {
+                self.handoffs.remove(volume);
+            }
+            CutoverEvent::Advanced { to, .. } => self.phase = *to,
+        }
+        (self.revision, self.changed_at) = (record.generation, record.at);
+    }
+}
