@@ -16,7 +16,7 @@ use crate::volume::{NodeName, VolumeName, provider};
 
 #[derive(clap::Subcommand)]
 pub(in crate::cli) enum Command {
-    /// Fence the directory, so that its old owner can never write to it again
+    /// Fence the directory, so that its old owner can no longer write to it
     #[command(after_help = "Example:\n  systemctl stop postgresql && sprag volume hold db")]
     Hold {
         /// The volume
@@ -67,7 +67,7 @@ pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
             let fence = decided.current.fence.as_ref();
             if let Some(unseen @ 1..) = fence.map(|fence| fence.statement.unseen_processes) {
                 note(format_args!(
-                    "warning: this user may not inspect {unseen} of the processes here; root sees all"
+                    "warning: sprag has no right to inspect {unseen} of the processes here, and assumes that they do not use the volume"
                 ));
             }
             render::step(&decided, json!({}))
