@@ -175,7 +175,7 @@ impl Client {
             Action::Acquire(ttl) => put("acquire", ttl),
             Action::Renew(ttl) => put("renew", ttl),
             Action::Release => remote.send(
-                guarded("DELETE").header("x-holder", &*swap.holder),
+                guarded("DELETE").header("x-holder", swap.holder.as_bytes()),
                 (),
                 self.time_limit,
             ),

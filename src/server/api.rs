@@ -5,11 +5,12 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Extension, Json, Router};
 
+use super::body::RequestBody;
 use super::gate::Pass;
-use super::reply::{read_body, refusal};
+use super::reply::refusal;
 use super::{App, off_thread, openapi};
 use crate::control::{Call, Mode, Registry};
 use crate::error::{Context, Error, Result};
@@ -20,7 +21,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
     let mut routes = Routes(Router::new());
     super::register(&mut routes);
     let document = get(async || Json(openapi::document()));
-    routes.0.route("/v1/openapi.json", document).route("/v1/{*unknown}", post(unknown_call))
+    routes.0.route("/v1/openapi.json", document).route("/v1/{*unknown}", any(unknown_call))
 }
 
 struct Routes(Router<Arc<App>>);
@@ -33,20 +34,21 @@ impl Registry for Routes {
 }
 
 async fn serve<C: Call>(State(app): State<Arc<App>>, request: Request) -> Response {
-    let pass = match app.admit(request.headers()).await {
+    let (head, body) = request.map(RequestBody).into_parts();
+    let pass = match app.admit(&head.headers).await {
         Ok(pass) => pass,
         Err(error) => return refusal(error),
     };
     let for_the_log = Extension((Arc::clone(&pass.caller), C::MODE));
-    let reply = answer::<C>(&app, pass, request).await;
+    let reply = answer::<C>(&app, pass, body).await;
     let reply = reply.map(|json| ([(CONTENT_TYPE, "application/json")], json)).map_err(refusal);
     (for_the_log, reply).into_response()
 }
 
-async fn answer<C: Call>(app: &App, pass: Pass, request: Request) -> Result<Vec<u8>> {
+async fn answer<C: Call>(app: &App, pass: Pass, body: RequestBody) -> Result<Vec<u8>> {
     // Before the body, so that only those who may make a call can make the server hold one.
     pass.caller.may_call::<C>()?;
-    let body = read_body(request.into_body(), LARGEST_REQUEST).await?;
+    let body = body.read(LARGEST_REQUEST).await?;
     let call: C = off_thread(move || {
         serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
             .or_invalid("bad_request", format_args!("not a request for {}", C::PATH))
@@ -60,7 +62,8 @@ async fn answer<C: Call>(app: &App, pass: Pass, request: Request) -> Result<Vec<
     off_thread(move || serde_json::to_vec(&reply).or_failed("encode a reply")).await
 }
 
-async fn unknown_call() -> Response {
+async fn unknown_call(request: Request) -> Response {
+    drop(request.map(RequestBody));
     let message = format!("this server, sprag {}, has no such call", env!("CARGO_PKG_VERSION"));
     refusal(Error::missing("unknown_call", message).with_hint("upgrade the server"))
 }

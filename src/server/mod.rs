@@ -5,6 +5,7 @@
 //! a job lives here, and the server keeps nothing that the store does not.
 
 mod api;
+mod body;
 mod gate;
 mod listener;
 mod openapi;

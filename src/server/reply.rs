@@ -1,28 +1,11 @@
-//! What requests and replies have in common: reading a body, and an error as a status.
-
-use std::time::Duration;
+//! An error as a reply.
 
 use axum::Json;
-use axum::body::{Body, Bytes, HttpBody};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
-use crate::error::{Class, Error, Result};
-
-const BODY_TIME: Duration = Duration::from_secs(60);
-
-pub(super) async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
-    let too_large = || Error::invalid("too_large", format!("the request is over {limit} bytes"));
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
-    }
-    match tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, limit)).await {
-        // Any other failure is a broken connection, which carries no reply.
-        Ok(read) => read.map_err(|_| too_large()),
-        Err(_) => Err(Error::invalid("too_slow", "the request's body did not arrive in time")),
-    }
-}
+use crate::error::{Class, Error};
 
 fn status(error: &Error) -> StatusCode {
     match (error.class(), error.code()) {

@@ -10,7 +10,8 @@ use axum::{Json, Router};
 use serde_json::Value;
 
 use super::App;
-use super::reply::{plain_refusal, read_body};
+use super::body::RequestBody;
+use super::reply::plain_refusal;
 use crate::control::Role;
 use crate::error::{Context, Error, Result};
 use crate::lease::witness::{self, Action, Holder, Slot, Swap, Swapped, Ttl};
@@ -27,7 +28,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
 }
 
 async fn answer(app: &App, request: Request) -> Result<Response> {
-    let (head, body) = request.into_parts();
+    let (head, body) = request.map(RequestBody).into_parts();
     let pass = app.admit(&head.headers).await?;
     if head.method != Method::GET || !pass.caller.role.includes(Role::Viewer) {
         pass.caller.require(Role::Lease)?;
@@ -40,7 +41,7 @@ async fn answer(app: &App, request: Request) -> Result<Response> {
             return Ok(with_record(StatusCode::OK, record, unused));
         }
         Method::PUT => {
-            let (holder, action) = wish(&read_body(body, LARGEST_REQUEST).await?)?;
+            let (holder, action) = wish(&body.read(LARGEST_REQUEST).await?)?;
             Swap { slot, expected: if_match(&head.headers)?, holder, action }
         }
         Method::DELETE => {

@@ -1,3 +1,12 @@
 //! The server, the lease witness and the store's upkeep.
 
+mod backups;
+mod contract;
+mod histories;
+mod http;
+mod lease_run;
+mod serving;
+mod shared_database;
+mod slots;
 mod tokens;
+mod worker;

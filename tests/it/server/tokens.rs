@@ -1,5 +1,8 @@
 //! Tokens, and what each role may do.
 
+use serde_json::json;
+
+use super::http::{Http, witness};
 use crate::support::Sandbox;
 use crate::support::server::Server;
 
@@ -42,4 +45,59 @@ fn only_lease_and_node_tokens_are_limited() {
     host.run("token create x --role admin --prefix eu/").exits(1).says("--role lease");
     host.run("token create x --role lease --prefix ''").exits(1).says("1 to 512 bytes");
     host.run("token create 'a b' --role viewer").exits(1).says("letters, digits");
+}
+
+const ROLES: [&str; 6] = ["viewer", "planner", "operator", "admin", "lease", "node"];
+
+/// The calls come from the OpenAPI document, so a new one is covered without a word here.
+#[test]
+fn each_role_is_refused_what_it_lacks_on_every_route() {
+    let (server, http) = witness();
+    let document = http.fetch("/v1/openapi.json").is(200);
+    let callers = ROLES.map(|role| (role, http.with_token(&server.token(role))));
+    let paths = document["paths"].as_object().unwrap();
+    assert!(paths.contains_key("/v1/token/create") && paths.contains_key("/v1/work/take"));
+
+    for (path, item) in paths {
+        let (job, writes) = (path.split('/').nth(2).unwrap(), item["post"]["x-writes"] == true);
+        // A body that no call accepts shows who gets past the gate, and changes nothing.
+        let status = |http: &Http| http.send("POST", path, &[], "?").status;
+        assert_eq!(status(&http.with_authorization(None)), 401, "{path}");
+        assert_eq!(status(&http.with_token("sprag_unknown")), 401, "{path}");
+        for (role, http) in &callers {
+            let is_admitted = item["post"]["x-roles"].as_array().unwrap().contains(&json!(role));
+            assert_eq!(status(http), if is_admitted { 400 } else { 403 }, "{role} at {path}");
+
+            // What must hold whatever a call declares of itself.
+            let may_be = match *role {
+                "admin" => true,
+                _ if job == "token" || (job == "policy" && writes) => false,
+                "viewer" => !writes,
+                "planner" => !writes || job == "change",
+                "lease" => job == "lease",
+                "node" => job == "volume",
+                _ => true,
+            };
+            assert!(may_be || !is_admitted, "{role} is admitted to {path}");
+        }
+    }
+
+    for (role, http) in &callers {
+        assert_eq!(http.get(role).status, if *role == "node" { 403 } else { 404 }, "{role}");
+        let writes = ["operator", "admin", "lease"].contains(role);
+        assert_eq!(http.acquire(role, 0, "a").status, if writes { 200 } else { 403 }, "{role}");
+        assert_eq!(http.delete(role, 1, "a").status, if writes { 204 } else { 403 }, "{role}");
+    }
+}
+
+#[test]
+fn every_reference_in_the_openapi_document_resolves() {
+    let (_server, http) = witness();
+    let document = http.with_authorization(None).fetch("/v1/openapi.json").is(200);
+    let text = document.to_string();
+    let references: Vec<_> = text.split(r##""$ref":"#"##).skip(1).collect();
+    assert!(references.len() > document["paths"].as_object().unwrap().len());
+    for reference in references.iter().filter_map(|rest| rest.split('"').next()) {
+        assert!(document.pointer(reference).is_some(), "{reference}");
+    }
 }

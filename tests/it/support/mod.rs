@@ -34,6 +34,16 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// Randomness that `SPRAG_SEED` replays, and how many times longer than usual to run: 50 when
+/// `SPRAG_CAMPAIGN` is `full`, which also picks a new seed.
+pub fn seeded() -> (fastrand::Rng, usize) {
+    let is_full = std::env::var("SPRAG_CAMPAIGN").is_ok_and(|campaign| campaign == "full");
+    let chosen = std::env::var("SPRAG_SEED").map(|seed| seed.parse().expect("a number"));
+    let seed = chosen.unwrap_or_else(|_| if is_full { fastrand::u64(..) } else { 1 });
+    println!("SPRAG_SEED={seed}");
+    (fastrand::Rng::with_seed(seed), if is_full { 50 } else { 1 })
+}
+
 /// A loopback port, for servers that cannot choose their own and report it.
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()

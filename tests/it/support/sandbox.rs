@@ -66,7 +66,10 @@ impl Sandbox {
 
     /// `sprag` with `arguments`, split as a shell would.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = self.program(env!("CARGO_BIN_EXE_sprag"));
+        let Some(sprag) = option_env!("CARGO_BIN_EXE_sprag") else {
+            panic!("unit tests have no binary to run")
+        };
+        let mut command = self.program(sprag);
         command.args(shlex::split(arguments).unwrap());
         command
     }

@@ -1,0 +1,130 @@
+//! `sprag lease run`: the command runs under the lease, and never without it.
+
+use std::process::{Child, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::server::Server;
+use crate::support::{Outcome, Sandbox, wait_until};
+
+/// Deaf to SIGTERM, with a child in a session of its own. Both hold a file lock while they live.
+const STUBBORN: &str = "trap '' TERM; exec 9>lock; flock 9
+    setsid sleep 600 &
+    echo $PPID > watchdog; sleep 600";
+
+fn start_stubborn(user: &Sandbox, ttl: &str) -> Child {
+    user.write("stubborn.sh", STUBBORN);
+    let child = user.spawn(&format!("lease run job --ttl {ttl} -- sh stubborn.sh"));
+    wait_until("the command runs", || user.read("watchdog").ends_with('\n'));
+    child
+}
+
+/// Takes over as soon as the witness allows, and fails if anything of the old holder still lives.
+fn succeed(user: &Sandbox) {
+    user.run("lease run job --wait -- flock --nonblock lock printenv SPRAG_LEASE_TENURE")
+        .exits(0)
+        .says("2\n");
+}
+
+fn outcome(child: Child) -> Outcome {
+    child.wait_with_output().unwrap().into()
+}
+
+fn signal(child: &Child, signal: Signal) {
+    kill_process(Pid::from_child(child), signal).unwrap();
+}
+
+#[test]
+fn the_command_keeps_its_input_output_and_status_and_the_slot_is_freed() {
+    let user = Sandbox::new();
+    user.write("input", "typed\n");
+    let mut command = user.command(
+        "lease run job -- sh -c 'cat; echo $SPRAG_LEASE_SLOT $SPRAG_LEASE_TENURE; exit 7'",
+    );
+    command.stdin(std::fs::File::open(user.dir.join("input")).unwrap());
+    assert_eq!(Outcome::from(command.output().unwrap()).exits(7).all(), "typed\njob 1\n");
+    user.run("lease run job -- no-such-program").exits(1).says("cannot run no-such-program");
+    // What it leaves behind would work on without the lease.
+    user.run("lease run job -- sh -c 'exec 9>lock; flock 9; setsid sleep 600 &'").exits(0);
+    user.run("lease run job -- flock --nonblock lock true").exits(0);
+    assert_eq!(user.json(0, "lease get job")["state"], "released");
+}
+
+#[test]
+fn the_lease_is_renewed_until_sigterm_has_had_its_effect() {
+    let server = Server::start();
+    let user = server.connect(&Sandbox::new(), "lease");
+    let script = "trap \"exit 9\" TERM; while :; do sleep 0.05; done";
+    let running = user.spawn(&format!("lease run job --holder same --ttl 4s -- sh -c '{script}'"));
+    wait_until("it is renewed twice", || {
+        user.json(0, "lease get job")["generation"].as_i64() >= Some(3)
+    });
+    user.run("lease run job --holder same -- touch ran").exits(4).says("held by same/");
+    assert!(!user.dir.join("ran").exists());
+    signal(&running, Signal::TERM);
+    outcome(running).exits(9);
+    succeed(&user);
+}
+
+#[test]
+fn those_who_wait_take_turns() {
+    let server = Server::start();
+    let user = server.connect(&Sandbox::new(), "lease");
+    let script = "echo $SPRAG_LEASE_TENURE >> log; sleep 0.1; echo $SPRAG_LEASE_TENURE >> log";
+    let line = format!("lease run payments/primary --wait -- sh -c '{script}'");
+    for child in [(); 4].map(|()| user.spawn(&line)) {
+        outcome(child).exits(0);
+    }
+    assert_eq!(user.read("log").replace('\n', ""), "11223344");
+}
+
+#[test]
+fn the_command_ends_in_time_when_sprag_is_killed_or_frozen() {
+    for fault in [Signal::KILL, Signal::STOP] {
+        let server = Server::start();
+        let user = server.connect(&Sandbox::new(), "lease");
+        let running = start_stubborn(&user, "4s");
+        signal(&running, fault);
+        succeed(&user);
+        signal(&running, Signal::CONT);
+        assert_eq!(outcome(running).code, (fault == Signal::STOP).then_some(5));
+    }
+}
+
+#[test]
+fn the_command_ends_when_its_watchdog_is_killed() {
+    let user = Sandbox::new();
+    let running = start_stubborn(&user, "1m");
+    let watchdog = Pid::from_raw(user.read("watchdog").trim().parse().unwrap()).unwrap();
+    kill_process(watchdog, Signal::KILL).unwrap();
+    succeed(&user);
+    outcome(running).exits(137);
+}
+
+#[test]
+fn the_command_ends_in_time_when_the_witness_stops_answering() {
+    let server = Server::start();
+    let user = server.connect(&Sandbox::new(), "lease");
+    let running = start_stubborn(&user, "4s");
+    server.signal(Signal::STOP);
+    // The successor reaches the same store without the server, as from across a partition.
+    let mut successor = server.host.clone();
+    successor.dir.clone_from(&user.dir);
+    succeed(&successor);
+    outcome(running).exits(5).says("could not be kept");
+}
+
+#[test]
+fn a_forced_release_stops_the_command_and_a_short_outage_does_not() {
+    let mut server = Server::start();
+    let user = server.connect(&Sandbox::new(), "lease");
+    let mut running = user.command("lease run job --ttl 9s -- sleep 600");
+    let running = running.stdout(Stdio::null()).spawn().unwrap();
+    let generation = || user.json(0, "lease get job")["generation"].as_i64().unwrap();
+    wait_until("it holds the slot", || generation() > 0);
+    server.restart();
+    let before = generation();
+    wait_until("it renews after the outage", || generation() > before);
+    user.run("lease release job --force").exits(0);
+    outcome(running).exits(5).says("released by force");
+}

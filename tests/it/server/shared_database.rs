@@ -1,0 +1,73 @@
+//! Several servers on one real PostgreSQL.
+
+use super::contract;
+use super::http::{Http, host};
+use crate::support::server::Server;
+use crate::support::{Postgres, Sandbox, wait_until};
+
+/// Servers with nothing in common but the database, started at the same moment.
+pub fn servers<const N: usize>(database: &Postgres) -> [Server; N] {
+    let start = || Server::start_in(&host().with_env("SPRAG_STORE", database.url("postgres")));
+    std::thread::scope(|threads| {
+        [(); N].map(|()| threads.spawn(start)).map(|each| each.join().unwrap())
+    })
+}
+
+#[test]
+fn two_servers_are_one_witness() {
+    let database = Postgres::start();
+    let [one, two] = servers(&database);
+    let both = [Http::new(one.url()), Http::new(two.url())];
+    contract::check(&both[0]);
+    contract::race(&both);
+
+    let token = one.host.run("token create eu --role lease").exits(0).stdout;
+    let through_two = both[1].with_token(token.trim());
+    through_two.acquire("s", 0, "a").is(200);
+    one.connect(&Sandbox::new(), "admin").run("token revoke eu").exits(0);
+    through_two.acquire("s", 1, "a").is(401);
+    two.connect(&Sandbox::new(), "viewer").run("ledger verify").exits(0);
+}
+
+#[test]
+fn an_unreachable_database_gives_503_until_it_is_back() {
+    let mut database = Postgres::start();
+    let [server] = servers(&database);
+    let http = Http::new(server.url());
+    let viewer = http.with_token(&server.token("viewer"));
+    http.acquire("s", 0, "a").is(200);
+
+    database.stop();
+    let requests: [&(dyn Fn() -> u16 + Sync); 5] = [
+        &|| http.get("s").status,
+        &|| http.get("unused").status,
+        &|| http.acquire("s", 1, "b").status,
+        &|| viewer.send("POST", "/v1/ledger/heads", &[], "").status,
+        &|| http.fetch("/readyz").status,
+    ];
+    let statuses = std::thread::scope(|threads| {
+        requests.map(|request| threads.spawn(request)).map(|each| each.join().unwrap())
+    });
+    assert_eq!(statuses, [503; 5]);
+    assert_eq!(http.fetch("/healthz").status, 200);
+    let refused = server.host.run("serve --listen 127.0.0.1:0").exits(1).says("cannot reach");
+
+    database.resume();
+    wait_until("the server is ready again", || http.fetch("/readyz").status == 200);
+    assert_eq!(http.acquire("s", 1, "b").is(412)["holder"], "a");
+    assert!(!(server.log() + &refused.all()).contains(Postgres::PASSWORD));
+}
+
+#[test]
+fn a_bad_store_url_is_refused_without_its_password() {
+    let user = Sandbox::new();
+    for url in [
+        "postgres://u:hunter2@127.0.0.1:port/db",
+        "mysql://u:hunter2@127.0.0.1/db",
+        "'host=127.0.0.1 password=hunter2'",
+    ] {
+        let refused =
+            user.run(&format!("token list --store {url}")).exits(1).says("postgres://USER");
+        assert!(!refused.all().contains("hunter2"));
+    }
+}
