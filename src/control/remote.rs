@@ -116,6 +116,9 @@ impl Remote {
         }
         Err(match serde_json::from_slice(response.body()) {
             Ok(Refusal { error }) => error,
+            Err(_) if response.status() == 404 => self
+                .unreachable(format_args!("it has no /v1/{}", C::PATH))
+                .with_hint("check the URL: this needs `sprag serve`, and no other witness will do"),
             Err(_) => self.unreachable(format_args!("it answered {}", response.status())),
         })
     }

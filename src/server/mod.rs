@@ -20,10 +20,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use tracing::{info, warn};
 
 use crate::control::{Link, Registry};
 use crate::error::{Context, Error, Result};
 use crate::lease::witness::closed_until;
+use crate::record::Timestamp;
 use crate::store::{Store, Tx};
 use gate::Gate;
 use listener::Listener;
@@ -32,6 +34,7 @@ pub(crate) use operations::start_logging;
 
 /// How long a request waits for the store before it is answered with 503.
 const STORE_PATIENCE: Duration = Duration::from_secs(30);
+const NOTABLE_SKEW: Duration = Duration::from_secs(5);
 
 pub(crate) struct Settings {
     pub listen: SocketAddr,
@@ -115,22 +118,29 @@ pub(crate) fn serve(store: &Store, settings: &Settings, ready: impl FnOnce(&str)
     let _background = crate::tenant::start_background(&Link::to(store.clone()), &settings.dir)?;
 
     let gate = Gate::new(&settings.lease_tokens);
-    if gate.lists_nobody() && !store.read(tokens::any_active)? {
-        tracing::warn!("no token exists, so nobody is admitted: run `sprag token create`");
-    }
-    if store.holds_its_own_key() {
-        tracing::warn!("the key to stored plans is kept in the database: set SPRAG_STORE_KEY");
-    }
-    let closed = store.read(|tx| Ok(closed_until(tx)?.filter(|until| *until > tx.now())))?;
-    if let Some(until) = closed {
-        tracing::warn!(%until, "the store was restored, and grants no slot yet: see `sprag lease reopen`");
-    }
+    store.read(|tx| warn_of_surprises(store, &gate, tx))?;
     let app = Arc::new(App { store: store.clone(), gate, metrics: operations::Metrics::new() });
-    tracing::info!(url = listener.url(), version = env!("CARGO_PKG_VERSION"), "listening");
+    info!(url = listener.url(), version = env!("CARGO_PKG_VERSION"), "listening");
     ready(listener.url());
     let serving = runtime.spawn(listener.serve(router(app)));
     let served = runtime.block_on(serving).or_failed("serve");
     runtime.shutdown_background();
-    tracing::info!("stopped");
+    info!("stopped");
     served
+}
+
+fn warn_of_surprises(store: &Store, gate: &Gate, tx: &Tx) -> Result<()> {
+    if gate.lists_nobody() && !tokens::any_active(tx)? {
+        warn!("no token exists, so nobody is admitted: run `sprag token create`");
+    }
+    if store.holds_its_own_key() {
+        warn!("the key to stored plans is kept in the database: set SPRAG_STORE_KEY");
+    }
+    if let Some(until) = closed_until(tx)?.filter(|until| *until > tx.now()) {
+        warn!(%until, "the store was restored, and grants no slot yet: see `sprag lease reopen`");
+    }
+    if tx.now().since(Timestamp::now()).to_std() > NOTABLE_SKEW {
+        warn!(store_time = %tx.now(), "this machine's clock is behind the store's time");
+    }
+    Ok(())
 }

@@ -121,8 +121,11 @@ fn time(text: &str) -> Result<Duration> {
 }
 
 pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
-    let link = match Remote::from_env("SPRAG_LEASE")? {
-        Some(witness) => Link::Remote(witness),
+    let link = match Remote::from_env("SPRAG_LEASE")
+        .transpose()
+        .or_else(|| Remote::from_env("SPRAG").transpose())
+    {
+        Some(witness) => Link::Remote(witness?),
         None => context.link()?.clone(),
     };
     let client = Client::over(link.clone());

@@ -1,5 +1,6 @@
 //! `sprag lease run`: the command runs under the lease, and never without it.
 
+use std::io::Write;
 use std::process::{Child, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -127,4 +128,27 @@ fn a_forced_release_stops_the_command_and_a_short_outage_does_not() {
     wait_until("it renews after the outage", || generation() > before);
     user.run("lease release job --force").exits(0);
     outcome(running).exits(5).says("released by force");
+}
+
+#[test]
+fn in_a_terminal_the_command_reads_keys_and_gets_one_ctrl_c() {
+    let user = Sandbox::new().with_env("SPRAG", env!("CARGO_BIN_EXE_sprag"));
+    let script = "trap 'echo interrupt >> log' INT
+        read word; echo $word >> log
+        until [ -e done ]; do sleep 0.02; done";
+    user.write("prompt.sh", script);
+    let mut terminal = user.program("script");
+    terminal.args(["-qec", "exec $SPRAG lease run job --ttl 3s -- sh prompt.sh", "/dev/null"]);
+    let mut terminal = terminal.stdin(Stdio::piped()).spawn().unwrap();
+    let mut keyboard = terminal.stdin.take().unwrap();
+    for (keys, effect) in [("yes\n", "yes"), ("\x03", "interrupt")] {
+        keyboard.write_all(keys.as_bytes()).unwrap();
+        wait_until("the keys arrive", || user.read("log").contains(effect));
+    }
+    let generation = || user.json(0, "lease get job")["generation"].as_i64().unwrap();
+    let before = generation();
+    wait_until("the lease is renewed again", || generation() > before);
+    user.write("done", "");
+    outcome(terminal).exits(0);
+    assert_eq!(user.read("log"), "yes\ninterrupt\n");
 }

@@ -57,14 +57,19 @@ fn health_metrics_and_the_log_tell_no_secret() {
     }
 }
 
-#[test]
-fn it_speaks_tls_to_clients_that_trust_its_authority() {
-    let host = host();
+/// Writes an authority (ca.pem, ca.key), and a certificate for loopback (cert.pem, key.pem).
+pub fn make_certificates(host: &Sandbox) {
     let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
         $new -subj /CN=authority -keyout ca.key -out ca.pem &&
         $new -subj /CN=server -keyout key.pem -out cert.pem -CA ca.pem -CAkey ca.key \
             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
     Outcome::from(host.program("sh").args(["-c", script]).output().unwrap()).exits(0);
+}
+
+#[test]
+fn it_speaks_tls_to_clients_that_trust_its_authority() {
+    let host = host();
+    make_certificates(&host);
     host.run("serve --listen 127.0.0.1:0 --tls-cert cert.pem --tls-key ca.key")
         .exits(1)
         .says("cannot be used");

@@ -1,5 +1,8 @@
 //! Several servers on one real PostgreSQL.
 
+use std::os::unix::fs::{MetadataExt, chown};
+use std::path::Path;
+
 use super::contract;
 use super::http::{Http, host};
 use crate::support::server::Server;
@@ -70,4 +73,24 @@ fn a_bad_store_url_is_refused_without_its_password() {
             user.run(&format!("token list --store {url}")).exits(1).says("postgres://USER");
         assert!(!refused.all().contains("hunter2"));
     }
+}
+
+#[test]
+fn the_database_is_reached_over_tls_only_if_its_certificate_is_trusted() {
+    let (mut database, user) = (Postgres::start(), Sandbox::new());
+    super::serving::make_certificates(&user);
+    let mut client = database.connect("postgres");
+    let data: String = client.query_one("SHOW data_directory", &[]).unwrap().get(0);
+    for (ours, theirs) in [("cert.pem", "server.crt"), ("key.pem", "server.key")] {
+        let file = Path::new(&data).join(theirs);
+        std::fs::copy(user.dir.join(ours), &file).unwrap();
+        chown(file, Some(std::fs::metadata(&data).unwrap().uid()), None).unwrap();
+    }
+    client.batch_execute("ALTER SYSTEM SET ssl = on").unwrap();
+    database.stop();
+    database.resume();
+
+    let command = format!("token list --store {}?sslmode=verify-full", database.url("postgres"));
+    user.run(&command).exits(1).says("sslrootcert");
+    user.run(&format!("{command}&sslrootcert=ca.pem")).exits(0);
 }

@@ -71,11 +71,14 @@ fn each_role_is_refused_what_it_lacks_on_every_route() {
             // What must hold whatever a call declares of itself.
             let may_be = match *role {
                 "admin" => true,
-                _ if job == "token" || (job == "policy" && writes) => false,
+                _ if job == "token" || (job == "policies" && writes) => false,
+                "viewer" | "planner" if path.contains("/fetch-") => false,
                 "viewer" => !writes,
-                "planner" => !writes || job == "change",
+                "planner" if writes => {
+                    ["changes", "stacks"].contains(&job) && !path.ends_with("/claim")
+                }
                 "lease" => job == "lease",
-                "node" => job == "volume",
+                "node" => job == "volumes",
                 _ => true,
             };
             assert!(may_be || !is_admitted, "{role} is admitted to {path}");

@@ -14,6 +14,8 @@ impl Worker {
     fn start(tokens: &str, storage: &Path) -> (Self, Http) {
         let sandbox = Sandbox::new().with_env("LEASE_TOKENS", tokens).with_env("STORAGE", storage);
         let mut node = sandbox.program("node");
+        let path = std::env::var("PATH").unwrap();
+        node.env("PATH", format!("{path}:{}/.tools/node/bin", repository().display()));
         node.arg("test/serve.js").current_dir(repository().join("deploy/cloudflare"));
         node.env("HOME", storage).stdin(Stdio::piped()).stderr(Stdio::inherit());
         let (mut worker, mut url) = (Self(node.spawn().unwrap()), String::new());
