@@ -5,6 +5,7 @@ use std::cell::{Cell as Flag, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use postgres::config::{Host, SslMode, TargetSessionAttrs};
@@ -93,6 +94,8 @@ fn is_local(host: &Host) -> bool {
 }
 
 fn trusting_the_system() -> Result<MakeRustlsConnect> {
+    // This constructor takes the process's provider, and panics if there is none yet.
+    let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
     let loaded = MakeRustlsConnect::with_native_certs().map(|(connector, _)| connector);
     loaded.map_err(|_| {
         Error::failed("bad_tls", "this system trusts no certificate authority")
