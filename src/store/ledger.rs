@@ -129,6 +129,16 @@ impl<'a, S: Fold> Chain<'a, S> {
         self.tx.put(&self.status).map(|()| record)
     }
 
+    /// Appends several events, and writes the status once.
+    pub(crate) fn append_all(&mut self, actor: &str, events: &[S::Event]) -> Result<()> {
+        for event in events {
+            let record = self.tx.append(&self.subject, self.head.as_ref(), actor, event)?;
+            self.status.apply(event, &record);
+            self.head = Some(record.reference());
+        }
+        self.tx.put(&self.status)
+    }
+
     pub(crate) fn into_status(self) -> S {
         self.status
     }

@@ -1,0 +1,154 @@
+//! Cloudflare's REST API: its envelope, its errors, and its limit on requests.
+
+use std::num::NonZeroU32;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::http::{Method, Request, Response, StatusCode};
+
+use crate::control::Link;
+use crate::error::{Error, Result};
+use crate::record::Duration;
+use crate::tenant::controller::shared::SpendRequest;
+use crate::tenant::http;
+use crate::tenant::provider::sql_error;
+use crate::tenant::scope::{Scope, passing};
+use crate::tenant::settings::{CloudflareSettings, bad};
+
+const LIVE: &str = "https://api.cloudflare.com/client/v4";
+const USUAL_LIMIT: NonZeroU32 = NonZeroU32::new(1200).unwrap();
+
+/// The span of the limit, and how long Cloudflare shuts out whoever exceeds it.
+const WINDOW: Duration = Duration::seconds(300);
+
+/// After so many answers of 429 to one request, the attempt fails.
+const MOST_DEFERRALS: usize = 8;
+
+pub(super) const NAME_TAKEN: &str = "name_taken";
+pub(super) const NOT_FOUND: &str = "not_found";
+
+/// A request's content, and its type.
+pub(super) type Content<'a> = Option<(&'a str, &'a [u8])>;
+
+pub(super) struct Api {
+    pub settings: CloudflareSettings,
+    base: String,
+    link: Link,
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    success: bool,
+    #[serde(default)]
+    result: Value,
+    errors: Option<Vec<Problem>>,
+}
+
+#[derive(Deserialize)]
+struct Problem {
+    #[serde(default)]
+    code: u32,
+    #[serde(default)]
+    message: String,
+}
+
+impl Api {
+    pub(super) fn new(settings: CloudflareSettings, link: Link) -> Result<Self> {
+        let account = &settings.account;
+        if account.is_empty() || !account.chars().all(|c| c.is_ascii_alphanumeric()) {
+            return Err(bad("cloudflare.account is the account's id: letters and digits"));
+        }
+        let api = settings.api.as_deref().unwrap_or(LIVE).trim_end_matches('/');
+        Ok(Self { base: format!("{api}/accounts/{account}"), settings, link })
+    }
+
+    pub(super) fn get<T: DeserializeOwned>(&self, scope: &Scope, path: &str) -> Result<T> {
+        self.call(scope, Method::GET, path, None)
+    }
+
+    pub(super) fn post<T: DeserializeOwned>(&self, scope: &Scope, path: &str, body: &Value) -> Result<T> {
+        self.call(scope, Method::POST, path, Some(("application/json", body.to_string().as_bytes())))
+    }
+
+    /// What is gone already is no error.
+    pub(super) fn delete(&self, scope: &Scope, path: &str) -> Result<()> {
+        found(self.call::<Value>(scope, Method::DELETE, path, None)).map(drop)
+    }
+
+    pub(super) fn call<T: DeserializeOwned>(
+        &self,
+        scope: &Scope,
+        method: Method,
+        path: &str,
+        content: Content,
+    ) -> Result<T> {
+        let token = format!("Bearer {}", scope.reveal(&self.settings.token)?.trim());
+        let mut blocked_for = None;
+        for _ in 0..MOST_DEFERRALS {
+            self.wait_for_turn(scope, blocked_for)?;
+            let request = Request::builder().method(&method).uri(format!("{}/{path}", self.base));
+            let request = request.header("Authorization", &token);
+            let response = match content {
+                Some((kind, body)) => http::send(scope, request.header("Content-Type", kind), body),
+                None => http::send(scope, request, ()),
+            }?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS {
+                return open(response);
+            }
+            let seconds = response.headers().get("Retry-After");
+            let seconds = seconds.and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+            blocked_for = Some(seconds.map_or(WINDOW, |seconds| Duration::seconds(seconds.into())));
+        }
+        Err(passing("rate_limited", "Cloudflare keeps answering 429")
+            .with_hint("lower cloudflare.requests_per_5m: something else shares this limit"))
+    }
+
+    fn wait_for_turn(&self, scope: &Scope, mut blocked_for: Option<Duration>) -> Result<()> {
+        let limit = self.settings.requests_per_5m.unwrap_or(USUAL_LIMIT);
+        loop {
+            let (account, blocked_for) = (self.settings.account.clone(), blocked_for.take());
+            match self.link.call(SpendRequest { account, limit, window: WINDOW, blocked_for })? {
+                pause if pause == Duration::default() => return Ok(()),
+                pause => scope.wait(pause.to_std()),
+            }
+        }
+    }
+}
+
+/// `None` where Cloudflare says that there is no such database or script.
+pub(super) fn found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.code() == NOT_FOUND => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A status of 200 proves nothing by itself: `success` has the last word.
+fn open<T: DeserializeOwned>(mut response: Response<ureq::Body>) -> Result<T> {
+    let (status, body) = (response.status(), http::read(&mut response)?);
+    let garbled = || passing("bad_reply", format!("Cloudflare's reply ({status}) cannot be read"));
+    let envelope: Envelope = serde_json::from_slice(&body).map_err(|_| garbled())?;
+    if envelope.success && status.is_success() {
+        return serde_json::from_value(envelope.result).map_err(|_| garbled());
+    }
+    let problems = envelope.errors.unwrap_or_default();
+    let told = problems.iter().map(|Problem { code, message }| format!("{message} (code {code})"));
+    let message = format!("Cloudflare answered {status}: {}", Vec::from_iter(told).join("; "));
+    Err(match problems.first().map_or(0, |problem| problem.code) {
+        7502 => Error::failed(NAME_TAKEN, message),
+        // Only by these codes: a 404 for a mistyped account must not read as "deleted".
+        7404 | 10007 => Error::failed(NOT_FOUND, message),
+        7406 => Error::failed("quota", message).with_hint("raise the account's limit, then retry"),
+        10021 | 10027 => Error::failed("bad_worker", message),
+        // D1 has one code for bad SQL and for its own trouble; only the former names SQLite's.
+        7500 if message.contains("SQLITE_") => {
+            sql_error(message.clone(), message.contains("no such table"))
+        }
+        7500 => passing("cloudflare", message),
+        _ if http::may_pass(&response) || status.is_success() => passing("cloudflare", message),
+        _ if matches!(status.as_u16(), 401 | 403) => Error::failed("cloudflare_denied", message)
+            .with_hint("give the token D1 Write and Workers Scripts Write, then retry"),
+        _ => Error::failed("cloudflare", message),
+    })
+}

@@ -1,0 +1,183 @@
+//! Where tenants' databases live. Every method may be repeated, and none touches what is not
+//! provably the tenant's.
+
+mod cloudflare;
+mod postgres;
+mod sqlite;
+
+use std::path::{Path, PathBuf};
+
+use super::blueprint::sql::quote;
+use super::blueprint::{Blueprint, Script, Worker};
+use super::records::{Deployed, TenantDatabase};
+use super::scope::{Environment, Scope};
+use super::settings::{ProviderName, bad};
+use crate::control::Link;
+use crate::error::{Error, Result};
+
+pub(super) trait Provider: Send + Sync {
+    /// The directory, server or account that this provider works in.
+    fn place(&self, scope: &Scope) -> Result<String>;
+
+    /// Creates the tenant's database, or finishes or finds the one that an earlier attempt made.
+    fn create(&self, scope: &Scope) -> Result<TenantDatabase>;
+
+    /// The tenant's own database, if it is in this place.
+    fn find(&self, scope: &Scope) -> Result<Option<TenantDatabase>>;
+
+    /// An existing database that a person has named for adoption.
+    fn locate(&self, scope: &Scope, name: Option<&str>) -> Result<Option<TenantDatabase>>;
+
+    fn connect(&self, scope: &Scope, database: &TenantDatabase) -> Result<Box<dyn Session>>;
+
+    /// How a program reaches the database, as environment variables. They may hold a password.
+    fn environment(&self, scope: &Scope, database: &TenantDatabase) -> Result<Environment>;
+
+    /// The file extension of a backup.
+    fn backup_format(&self) -> &'static str;
+
+    /// Fills the empty file `to`. `false` if the database is gone.
+    fn back_up(&self, scope: &Scope, database: &TenantDatabase, to: &Path) -> Result<bool>;
+
+    /// Removes the database, and whatever an unfinished `create` has left.
+    fn remove(&self, scope: &Scope, database: Option<&TenantDatabase>) -> Result<()>;
+
+    fn scripts(&self) -> Option<&dyn ScriptHost> {
+        None
+    }
+}
+
+/// Where tenants' worker scripts run.
+pub(super) trait ScriptHost {
+    /// Whose script has this name.
+    fn inspect(&self, scope: &Scope, namespace: &str, script: &str) -> Result<ScriptState>;
+
+    /// Replaces code, bindings and secrets in one request.
+    fn upload(&self, scope: &Scope, worker: &Worker, database: &TenantDatabase) -> Result<()>;
+
+    fn delete(&self, scope: &Scope, namespace: &str, script: &str) -> Result<()>;
+}
+
+pub(super) enum ScriptState {
+    Absent,
+    Ours(Deployed),
+    Foreign,
+}
+
+/// A result row: its columns' names and values, with NULL as the empty string.
+pub(super) type Row = Vec<(String, String)>;
+
+/// A script and the statements that record it, which commit together or not at all.
+pub(super) struct Tracked<'a> {
+    pub script: &'a Script,
+    pub before: Vec<String>,
+    pub after: Option<String>,
+}
+
+impl Tracked<'_> {
+    fn statements(&self, scope: &Scope) -> Vec<String> {
+        let script = self.script.bind(scope.id());
+        self.before.iter().cloned().chain(script).chain(self.after.clone()).collect()
+    }
+}
+
+/// A connection to one tenant's database.
+pub(super) trait Session {
+    /// Runs statements in order, with no transaction around them, and gives the rows of each.
+    fn run(&mut self, scope: &Scope, statements: &[String]) -> Result<Vec<Vec<Row>>>;
+
+    /// Runs statements in one transaction.
+    fn transact(&mut self, scope: &Scope, statements: &[String]) -> Result<()>;
+
+    /// Commits one script with its tracking row.
+    fn apply(&mut self, scope: &Scope, tracked: &Tracked) -> Result<()>;
+
+    /// Commits several scripts at one stroke, where that saves requests. `false` leaves them all
+    /// to be applied singly.
+    fn apply_together(&mut self, _: &Scope, _: &[Tracked]) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// An expression whose value changes when the transaction writes a row.
+    fn write_counter(&self) -> &'static str {
+        "total_changes()"
+    }
+
+    /// What goes before the name of one of sprag's tables.
+    fn schema(&self) -> &'static str {
+        ""
+    }
+}
+
+/// `None` if tenants have no database of their own.
+pub(super) fn open(blueprint: &Blueprint, link: &Link) -> Result<Option<Box<dyn Provider>>> {
+    let settings = &blueprint.settings;
+    let lacks = || bad(format!("provider = \"{0}\" needs [tenants.{0}]", settings.provider));
+    Ok(Some(match settings.provider {
+        ProviderName::None => return Ok(None),
+        ProviderName::Sqlite => {
+            let dir = blueprint.root.join(settings.path.as_deref().unwrap_or(Path::new("tenants")));
+            Box::new(sqlite::Sqlite { dir: dir.components().collect::<PathBuf>() })
+        }
+        ProviderName::Postgres => {
+            Box::new(postgres::Postgres::new(settings.postgres.clone().ok_or_else(lacks)?))
+        }
+        ProviderName::Cloudflare => {
+            let settings = settings.cloudflare.clone().ok_or_else(lacks)?;
+            Box::new(cloudflare::Cloudflare::new(settings, link.clone())?)
+        }
+    }))
+}
+
+/// Where a name cannot carry the nonce, the database itself says whose it is.
+pub(super) struct Mark {
+    pub tenant: String,
+    pub nonce: String,
+}
+
+impl Mark {
+    fn create_table(schema: &str) -> String {
+        format!(
+            "CREATE TABLE IF NOT EXISTS {schema}_sprag_owner (tenant TEXT NOT NULL, nonce TEXT NOT NULL)"
+        )
+    }
+
+    pub(super) fn write(scope: &Scope, schema: &str) -> Result<Vec<String>> {
+        let (tenant, nonce) = (quote(scope.id()), quote(scope.nonce()?));
+        Ok(vec![
+            Self::create_table(schema),
+            format!("DELETE FROM {schema}_sprag_owner"),
+            format!("INSERT INTO {schema}_sprag_owner VALUES ({tenant}, {nonce})"),
+        ])
+    }
+
+    /// Reads the mark without writing anything, for the database may be someone else's.
+    pub(super) fn read(scope: &Scope, session: &mut dyn Session) -> Result<Option<Self>> {
+        let query = format!("SELECT tenant, nonce FROM {}_sprag_owner", session.schema());
+        let rows = match session.run(scope, &[query]) {
+            Err(error) if error.code() == NO_TABLE => return Ok(None),
+            rows => rows?.concat(),
+        };
+        Ok(rows.first().map(|row| Self {
+            tenant: column(row, "tenant").into(),
+            nonce: column(row, "nonce").into(),
+        }))
+    }
+
+    fn proves(scope: &Scope, session: &mut dyn Session) -> Result<bool> {
+        let nonce = scope.nonce()?;
+        Ok(Self::read(scope, session)?.is_some_and(|mark| mark.nonce == **nonce))
+    }
+}
+
+/// The code of the error for a table that does not exist.
+pub(super) const NO_TABLE: &str = "no_such_table";
+
+/// A statement that the database refused.
+fn sql_error(message: String, lacks_table: bool) -> Error {
+    Error::failed(if lacks_table { NO_TABLE } else { "sql_failed" }, message)
+}
+
+pub(super) fn column<'a>(row: &'a Row, name: &str) -> &'a str {
+    row.iter().find(|(column, _)| column == name).map_or("", |(_, value)| value)
+}

@@ -1,0 +1,333 @@
+//! What a tenant's chain holds: requests for operations, and every attempt at their steps.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Class, Error, Result};
+use crate::record::{random_hex, string_id};
+
+const LONGEST_ID: usize = 63;
+const LONGEST_MESSAGE: usize = 2048;
+
+string_id! {
+    /// Up to 63 lower-case letters, digits, `-` and `_`, starting with a letter or digit.
+    TenantId, check = check_id
+}
+
+/// These characters mean nothing special in SQL, a path, a URL or a shell, and one case keeps two
+/// tenants from sharing a file where the file system ignores case.
+fn check_id(id: &str) -> Result<()> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    if id.len() <= LONGEST_ID
+        && id.starts_with(plain)
+        && id.chars().all(|c| plain(c) || c == '-' || c == '_')
+    {
+        return Ok(());
+    }
+    let shown: String = id.chars().take(LONGEST_ID + 8).collect();
+    let message = format!(
+        "{shown:?} is not a tenant id: an id has up to {LONGEST_ID} lower-case letters, digits, \
+         `-` and `_`, and starts with a letter or digit"
+    );
+    Err(Error::invalid("bad_tenant_id", message).with_hint("use an id such as `acme-corp`"))
+}
+
+string_id! {
+    /// `<tenant>.<n>`: the tenant's nth operation.
+    OperationId
+}
+
+impl OperationId {
+    pub(super) fn new(tenant: &TenantId, number: u32) -> Self {
+        Self(format!("{tenant}.{number}"))
+    }
+}
+
+string_id! {
+    /// Proof of ownership. It is stored before anything is created, and then goes into the name
+    /// or the content of whatever is.
+    Nonce
+}
+
+impl Nonce {
+    pub(super) fn generate() -> Self {
+        Self(random_hex::<6>())
+    }
+}
+
+string_id! {
+    /// A short digest of the migrations, seeds and worker that a tenant is to have.
+    ReleaseId
+}
+
+/// The number of a rollout, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct RolloutId(pub u32);
+
+impl std::fmt::Display for RolloutId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Declares an enum that is stored and shown in snake case.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($body:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(rename_all = "snake_case")]
+        #[strum(serialize_all = "snake_case")]
+        pub(crate) enum $name { $($body)* }
+    };
+}
+pub(super) use words;
+
+words! {
+    /// What an operation is for.
+    OperationKind {
+        Provision,
+        Upgrade,
+        Delete,
+        /// Ends the tenant on the record, and touches nothing.
+        Forget,
+    }
+}
+
+words! {
+    /// The `mark_` steps change only the ledger, so the controller takes them itself.
+    Step {
+        MarkRunning,
+        CreateDatabase,
+        Migrate,
+        UploadScript,
+        Seed,
+        Verify,
+        Backup,
+        DeleteScript,
+        DeleteDatabase,
+        MarkReady,
+        MarkDeleted,
+        MarkFailed,
+        MarkCancelled,
+    }
+}
+
+impl OperationKind {
+    /// What follows `mark_running`, in order. The last step ends the operation.
+    fn steps(self) -> &'static [Step] {
+        use Step::*;
+        match self {
+            Self::Provision => &[CreateDatabase, Migrate, UploadScript, Seed, Verify, MarkReady],
+            Self::Upgrade => &[Migrate, UploadScript, Seed, Verify, MarkReady],
+            Self::Delete => &[Backup, DeleteScript, DeleteDatabase, MarkDeleted],
+            Self::Forget => &[MarkDeleted],
+        }
+    }
+
+    pub(super) fn step_after(self, step: Step) -> Step {
+        let steps = self.steps();
+        let next = steps.iter().position(|each| *each == step).map_or(0, |index| index + 1);
+        steps.get(next).copied().unwrap_or(step)
+    }
+}
+
+words! {
+    /// What an event says of its step.
+    StepOutcome {
+        Started,
+        Succeeded,
+        /// It had nothing to do.
+        Skipped,
+        /// It failed, and will be tried again.
+        Retried,
+        Failed,
+        /// Nobody reported how it ended; this is what was concluded afterwards.
+        Reconciled,
+    }
+}
+
+/// What an operation brings a tenant to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Release {
+    pub id: ReleaseId,
+    pub database_version: Option<String>,
+    pub worker_version: Option<String>,
+    /// A command migrates from files that sprag was not shown, so an equal id proves nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub opaque: bool,
+}
+
+/// Where a tenant's database is. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct TenantDatabase {
+    /// The directory, server or account, as `<provider>:<where>`.
+    pub place: String,
+    /// The file's path, or the database's name.
+    pub name: String,
+    /// The provider's own id for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The role that owns it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// It existed before sprag was told of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+}
+
+/// The migrations that a database has committed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Migrated {
+    /// The name of the last one.
+    pub version: String,
+    /// A short digest of all their names and checksums.
+    pub digest: String,
+}
+
+/// A worker script as it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Deployed {
+    pub namespace: String,
+    pub script: String,
+    pub version: String,
+}
+
+/// What an attempt saw to be true, whether or not it succeeded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Found {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database: Option<TenantDatabase>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub migrated: Option<Migrated>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<Deployed>,
+    /// The file that a backup went to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<String>,
+}
+
+impl Found {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// Why an attempt or an operation failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Failure {
+    pub code: String,
+    pub message: String,
+    pub hint: String,
+    /// The step declined to act, as opposed to acting and failing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused: bool,
+}
+
+impl Failure {
+    pub(super) fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into(), hint: String::new(), refused: false }
+    }
+
+    /// Cut to the length that the ledger keeps.
+    pub(super) fn bounded(self) -> Self {
+        let Self { code, message, hint, refused } = self;
+        Self { code: bounded(code), message: bounded(message), hint: bounded(hint), refused }
+    }
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        let (hint, refused) = (error.hint().into(), error.class() == Class::Refused);
+        Self { hint, refused, ..Self::new(error.code(), error.to_string()) }
+    }
+}
+
+pub(super) fn bounded(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(LONGEST_MESSAGE));
+    text
+}
+
+/// A person's word that an existing database is this tenant's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Adoption {
+    /// The last migration that it already has.
+    pub baseline: String,
+    /// Its name, if that is not the usual one.
+    pub database: Option<String>,
+}
+
+/// A person's word on a migration that ran outside a transaction and was cut off.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum MigrationRuling {
+    /// It is complete: record it.
+    Applied(String),
+    /// What it left is cleaned up: run it again.
+    Rerun(String),
+}
+
+/// What was asked for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Intent {
+    pub kind: OperationKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopt: Option<Adoption>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ruling: Option<MigrationRuling>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutId>,
+    /// The caller's request key: a request that repeats it starts nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+impl From<OperationKind> for Intent {
+    fn from(kind: OperationKind) -> Self {
+        Self { kind, adopt: None, ruling: None, rollout: None, key: None }
+    }
+}
+
+/// One thing that happened to one step.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct StepEvent {
+    pub operation: OperationId,
+    pub step: Step,
+    pub outcome: StepOutcome,
+    pub attempt: u32,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detail: String,
+    /// Given by `mark_running`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<Release>,
+    #[serde(default, skip_serializing_if = "Found::is_empty")]
+    pub found: Found,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+}
+
+impl StepEvent {
+    pub(super) fn new(id: &OperationId, step: Step, outcome: StepOutcome, attempt: u32) -> Self {
+        let (operation, detail, found) = (id.clone(), String::new(), Found::default());
+        Self { operation, step, outcome, attempt, detail, target: None, found, error: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "body")]
+pub(crate) enum Event {
+    #[serde(rename = "tenant_requested")]
+    Requested { operation: OperationId, intent: Intent, nonce: Nonce },
+    /// An outside engine has accepted the operation, under this name.
+    #[serde(rename = "tenant_dispatched")]
+    Dispatched { operation: OperationId, run: String },
+    #[serde(rename = "tenant_step")]
+    Step(Box<StepEvent>),
+}
+
+impl From<StepEvent> for Event {
+    fn from(event: StepEvent) -> Self {
+        Self::Step(Box::new(event))
+    }
+}

@@ -1,0 +1,184 @@
+//! What may happen to a tenant next. Every function is pure: status and request in, events out.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::records::{
+    Event, Failure, Found, Intent, MigrationRuling, Nonce, OperationId, OperationKind, Release,
+    Step, StepEvent, StepOutcome, TenantId, bounded,
+};
+use super::status::{Operation, OperationStatus, Tenant, TenantState};
+use crate::error::{Error, Result};
+
+pub(super) fn unknown(id: &TenantId) -> Error {
+    Error::missing("unknown_tenant", format!("there is no tenant {id}"))
+        .with_hint(format!("see `sprag tenant list`, or run `sprag tenant create {id}`"))
+}
+
+/// Stores an operation. No events means that it is done already, or open and to be resumed.
+///
+/// `holder` is whoever is working on the tenant now. `fresh` is used if the tenant has no nonce.
+pub(super) fn request(
+    tenant: &Tenant,
+    intent: Intent,
+    holder: Option<&str>,
+    fresh: Nonce,
+) -> Result<Vec<Event>> {
+    if !is_needed(tenant, intent.kind)? {
+        return Ok(Vec::new());
+    }
+    let mut events = Vec::new();
+    if let Some(open) = tenant.open_operation() {
+        let adds_nothing = intent.rollout.is_none()
+            && (intent.adopt.is_none() || intent.adopt == open.intent.adopt)
+            && (intent.ruling.is_none() || intent.ruling == open.intent.ruling);
+        if open.intent.kind == intent.kind && adds_nothing {
+            return Ok(events);
+        }
+        if let Some(holder) = holder {
+            return Err(held(open, holder));
+        }
+        events.push(cancel(open, format!("replaced by a request to {}", intent.kind)));
+    }
+    let operation = OperationId::new(&tenant.id, tenant.operations + 1);
+    let forgotten = (intent.kind == OperationKind::Forget)
+        .then(|| StepEvent::new(&operation, Step::MarkDeleted, StepOutcome::Succeeded, 1).into());
+    let nonce = tenant.nonce.clone().unwrap_or(fresh);
+    events.push(Event::Requested { operation, intent, nonce });
+    events.extend(forgotten);
+    Ok(events)
+}
+
+pub(super) fn held(open: &Operation, holder: &str) -> Error {
+    let Operation { tenant, intent, .. } = open;
+    Error::busy("busy", format!("the {} of tenant {tenant} is held by {holder}", intent.kind))
+        .with_hint(format!("wait for it to end (`sprag tenant show {tenant}`), then run this again"))
+}
+
+fn is_needed(tenant: &Tenant, kind: OperationKind) -> Result<bool> {
+    let id = &tenant.id;
+    let deleting = tenant.dismantled
+        || tenant.open_operation().is_some_and(|open| open.intent.kind == OperationKind::Delete);
+    match kind {
+        OperationKind::Delete | OperationKind::Forget if tenant.operations == 0 => Err(unknown(id)),
+        OperationKind::Delete | OperationKind::Forget => Ok(tenant.state != TenantState::Deleted),
+        _ if deleting => Err(Error::refused("deleting", format!("tenant {id} is being deleted"))
+            .with_hint(format!("finish that first: `sprag tenant delete {id}`"))),
+        OperationKind::Provision => Ok(tenant.state != TenantState::Ready),
+        OperationKind::Upgrade => match tenant.state {
+            TenantState::Ready => Ok(true),
+            TenantState::Deleted => Err(unknown(id)),
+            state => Err(Error::refused("not_ready", format!("tenant {id} is {state}, not ready"))
+                .with_hint(format!("finish creating it: `sprag tenant retry {id}`"))),
+        },
+    }
+}
+
+/// What `retry` asks for: the latest operation again, unless it succeeded.
+pub(super) fn retried(tenant: &Tenant, ruling: Option<MigrationRuling>) -> Result<Option<Intent>> {
+    let latest = tenant.operation.as_ref().ok_or_else(|| unknown(&tenant.id))?;
+    let (kind, adopt) = (latest.intent.kind, latest.intent.adopt.clone());
+    // An earlier ruling is not carried over: it was about an earlier interruption.
+    Ok((latest.status != OperationStatus::Succeeded)
+        .then(|| Intent { adopt, ruling, ..kind.into() }))
+}
+
+/// Begins an attempt at the step that the operation has reached.
+///
+/// If the runner's release is not the one that the operation began with, it starts over: what
+/// passed for the old release proves nothing about the new one.
+pub(super) fn start(open: &Operation, release: &Release) -> Vec<Event> {
+    let mut events = Vec::new();
+    if open.in_flight {
+        let cut_off = StepEvent::new(&open.id, open.step, StepOutcome::Reconciled, open.attempt);
+        let detail = "its runner stopped before it reported; the step is repeated".into();
+        events.push(StepEvent { detail, ..cut_off }.into());
+    }
+    let target = (open.intent.kind != OperationKind::Delete).then(|| release.clone());
+    if open.status == OperationStatus::Pending || open.target != target {
+        let running = StepEvent::new(&open.id, Step::MarkRunning, StepOutcome::Succeeded, 1);
+        events.push(StepEvent { target, ..running }.into());
+        events.push(enter(open, open.intent.kind.step_after(Step::MarkRunning), 1));
+    } else {
+        events.push(enter(open, open.step, open.attempt + 1));
+    }
+    events
+}
+
+fn enter(open: &Operation, step: Step, attempt: u32) -> Event {
+    let is_last = matches!(step, Step::MarkReady | Step::MarkDeleted);
+    let outcome = if is_last { StepOutcome::Succeeded } else { StepOutcome::Started };
+    StepEvent::new(&open.id, step, outcome, attempt).into()
+}
+
+/// How an attempt ended, as its runner reports it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AttemptEnd {
+    /// With what was done, in words.
+    Succeeded(String),
+    Skipped,
+    /// A passing error, with retries left.
+    Retried(Failure),
+    Failed(Failure),
+}
+
+/// Ends the attempt in flight. With `proceed`, the next step starts in the same transaction.
+pub(super) fn finish(open: &Operation, end: AttemptEnd, found: Found, proceed: bool) -> Vec<Event> {
+    let (outcome, detail, error) = match end {
+        AttemptEnd::Skipped if open.step == Step::Verify => {
+            let failure = Failure::new("unverified", "the verify step cannot be skipped");
+            (StepOutcome::Failed, String::new(), Some(failure))
+        }
+        AttemptEnd::Succeeded(detail) => (StepOutcome::Succeeded, bounded(detail), None),
+        AttemptEnd::Skipped => (StepOutcome::Skipped, String::new(), None),
+        AttemptEnd::Retried(error) => (StepOutcome::Retried, String::new(), Some(error.bounded())),
+        AttemptEnd::Failed(error) => (StepOutcome::Failed, String::new(), Some(error.bounded())),
+    };
+    let next = match (outcome, &error) {
+        (StepOutcome::Failed, Some(failure)) => Some(fail(open, failure.clone())),
+        (_, None) if proceed => Some(enter(open, open.intent.kind.step_after(open.step), 1)),
+        _ => None,
+    };
+    let ended = StepEvent::new(&open.id, open.step, outcome, open.attempt);
+    [StepEvent { detail, found, error, ..ended }.into()].into_iter().chain(next).collect()
+}
+
+fn fail(open: &Operation, failure: Failure) -> Event {
+    let marked = StepEvent::new(&open.id, Step::MarkFailed, StepOutcome::Succeeded, 1);
+    StepEvent { error: Some(failure), ..marked }.into()
+}
+
+pub(super) fn cancel(open: &Operation, detail: String) -> Event {
+    let marked = StepEvent::new(&open.id, Step::MarkCancelled, StepOutcome::Succeeded, 1);
+    StepEvent { detail, ..marked }.into()
+}
+
+/// An outside engine's definite word that a run is over. A lookup that failed is not one.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum RunEnd {
+    Completed,
+    /// It failed, timed out, or was terminated or cancelled.
+    Stopped(String),
+    /// The engine answered, and has no such run.
+    Lost,
+}
+
+/// Closes an operation whose run is over. That its tenant is ready counts for nothing: during an
+/// upgrade it always is.
+pub(super) fn settle(open: &Operation, end: &RunEnd) -> Vec<Event> {
+    let finished = open.verified || open.step == Step::MarkDeleted;
+    let (detail, code) = match end {
+        RunEnd::Completed if finished => ("the run completed, with every step done".into(), None),
+        RunEnd::Completed => ("the run completed without verifying".into(), Some("unverified")),
+        RunEnd::Stopped(why) => (bounded(format!("the run ended: {why}")), Some("run_stopped")),
+        RunEnd::Lost => ("the engine no longer knows the run".into(), Some("run_lost")),
+    };
+    let last = match code {
+        None => enter(open, open.step, 1),
+        Some(code) => fail(open, Failure::new(code, &detail)),
+    };
+    let reconciled = StepEvent::new(&open.id, open.step, StepOutcome::Reconciled, open.attempt);
+    vec![StepEvent { detail, ..reconciled }.into(), last]
+}

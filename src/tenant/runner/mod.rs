@@ -1,0 +1,203 @@
+//! Carrying out an operation where the credentials are. Every engine goes through [`Runner::run`].
+
+mod faults;
+mod holds;
+mod hooks;
+mod steps;
+mod tracking;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+
+pub(super) use holds::Holds;
+
+use super::blueprint::{Blueprint, version_of};
+use super::controller::is_working;
+use super::controller::reads::{CountTenants, ListTenants, ShowTenant};
+use super::controller::work::{AttemptStart, FinishAttempt, StartAttempt, Ticket};
+use super::provider::{self, Provider};
+use super::records::{Found, Step, TenantId};
+use super::rules::AttemptEnd;
+use super::scope::{Environment, Scope};
+use super::settings::{Limits, Settings};
+use super::status::{Cohort, Operation, Tenant};
+use crate::config::Config;
+use crate::control::Link;
+use crate::error::{Class, Error, Result};
+use crate::lease::Fence;
+use crate::process::ProcessId;
+use holds::Hold;
+use steps::{Attempt, Opened};
+
+/// How long an outage of the server or the store is ridden out.
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+
+pub(super) struct Runner {
+    pub link: Link,
+    pub blueprint: Blueprint,
+    provider: Option<Box<dyn Provider>>,
+    holds: Arc<Holds>,
+    edited_history: OnceLock<Result<()>>,
+}
+
+/// Where a runner left an operation.
+pub(super) enum Left {
+    Ended(Box<Tenant>),
+    /// It is open, and its next attempt is due after this pause.
+    Open(#[cfg_attr(not(feature = "temporal"), expect(dead_code))] Duration),
+}
+
+impl Runner {
+    pub(super) fn new(link: &Link, config: Config<Settings>, holds: Arc<Holds>) -> Result<Self> {
+        let blueprint = Blueprint::load(config)?;
+        let provider = provider::open(&blueprint, link)?;
+        Ok(Self { link: link.clone(), blueprint, provider, holds, edited_history: OnceLock::new() })
+    }
+
+    /// Makes attempts until the operation ends, or until `proceed` says no after one of them.
+    pub(super) fn run(&self, ticket: &Ticket, proceed: impl Fn() -> bool) -> Result<Left> {
+        let hold = self.holds.enter(&ticket.tenant).ok_or_else(|| {
+            Error::busy("busy", format!("this process is working on {}", ticket.tenant))
+        })?;
+        let (mut opened, mut started) = (Opened::default(), self.start(ticket, &hold)?);
+        loop {
+            let (tenant, Some(fence)) = started else { return Ok(Left::Ended(started.0)) };
+            let Some(open) = tenant.open_operation().filter(|open| open.id == ticket.operation)
+            else {
+                return Ok(Left::Ended(tenant));
+            };
+            let limits = self.blueprint.settings.steps.of(open.step);
+            let (end, found) = self.attempt(&tenant, open, &limits, &mut opened);
+            let pause = matches!(end, AttemptEnd::Retried(_)).then(|| backoff(&limits, open));
+            let (step, attempt, proceed) = (open.step, open.attempt, proceed());
+            let (ticket, held) = (ticket.clone(), fence.clone());
+            let finish = FinishAttempt { ticket, fence: held, step, attempt, end, found, proceed };
+            let tenant = Box::new(self.link.call_patiently(&finish, PATIENCE)?);
+            started = match pause {
+                _ if tenant.open_operation().is_none() => (tenant, None),
+                _ if !proceed => return Ok(Left::Open(pause.unwrap_or_default())),
+                None => (tenant, Some(fence)),
+                Some(pause) => {
+                    std::thread::sleep(pause);
+                    self.start(&finish.ticket, &hold)?
+                }
+            };
+        }
+    }
+
+    /// The tenant, and its lease unless the operation is over.
+    fn start(&self, ticket: &Ticket, hold: &Hold) -> Result<(Box<Tenant>, Option<Fence>)> {
+        let mut start = StartAttempt {
+            ticket: ticket.clone(),
+            release: self.blueprint.release.clone(),
+            process: ProcessId::current().clone(),
+            ttl: self.holds.ttl,
+            supersede: None,
+        };
+        loop {
+            match self.link.call_patiently(&start, PATIENCE)? {
+                AttemptStart::Ended(tenant) => return Ok((tenant, None)),
+                AttemptStart::Granted { fence, tenant } => {
+                    hold.renew(&fence);
+                    return Ok((tenant, Some(fence)));
+                }
+                AttemptStart::Held { lease, now, refusal } => {
+                    // If this process has it, `hold` shows that no other thread here does.
+                    let is_ours = lease.process.as_ref() == Some(&start.process);
+                    if !is_ours && is_working(&lease, now) {
+                        return Err(refusal);
+                    }
+                    start.supersede = Some(lease.tenure);
+                }
+            }
+        }
+    }
+
+    fn attempt(
+        &self,
+        tenant: &Tenant,
+        open: &Operation,
+        limits: &Limits,
+        opened: &mut Opened,
+    ) -> (AttemptEnd, Found) {
+        let scope = Scope::new(tenant, &self.blueprint.root, limits.timeout.to_std());
+        let mut attempt = Attempt::new(self, &scope, opened);
+        let done = faults::around(open, || attempt.perform(open.step));
+        let found = attempt.found;
+        let end = match done {
+            Ok(Some(detail)) => AttemptEnd::Succeeded(detail),
+            Ok(None) => AttemptEnd::Skipped,
+            Err(error) => {
+                *opened = Opened::default();
+                let again = error.class() == Class::Unavailable && open.failures < limits.retries.into();
+                (if again { AttemptEnd::Retried } else { AttemptEnd::Failed })(scope.report(&error))
+            }
+        };
+        (end, found)
+    }
+
+    /// Looks at a tenant's database outside any operation.
+    fn inspect<T>(&self, id: &TenantId, look: impl FnOnce(&mut Attempt, &Scope) -> Result<T>) -> Result<T> {
+        let tenant = self.link.call(ShowTenant { id: id.clone() })?;
+        let limit = self.blueprint.settings.steps.of(Step::Verify).timeout;
+        let scope = Scope::new(&tenant, &self.blueprint.root, limit.to_std());
+        look(&mut Attempt::new(self, &scope, &mut Opened::default()), &scope)
+    }
+
+    /// Refuses if a ready tenant is not where these settings would have put it.
+    pub(super) fn confirm(&self, id: &TenantId) -> Result<()> {
+        self.inspect(id, |attempt, _| attempt.database().map(drop))
+    }
+
+    /// How a program reaches a tenant's database, password included.
+    pub(super) fn environment(&self, id: &TenantId) -> Result<Environment> {
+        self.inspect(id, |attempt, scope| match attempt.database()? {
+            Some((_, database)) if database.adopted && database.user.is_some() => {
+                let message = format!("{id} was adopted, and keeps the credentials that it had");
+                Err(Error::refused("no_credentials", message).with_hint("leave --reveal out"))
+            }
+            Some((provider, database)) => provider.environment(scope, &database),
+            None => Ok(Vec::new()),
+        })
+    }
+
+    /// Refuses files that differ from what tenants in service have committed. Each tenant's own
+    /// table would not catch that for a new one, which would silently differ from its neighbours.
+    pub(super) fn refuse_edited_history(&self) -> Result<()> {
+        if let Some(known) = self.edited_history.get() {
+            return known.clone();
+        }
+        let cohorts = self.link.call(CountTenants {})?.cohorts;
+        let check = || cohorts.into_iter().try_for_each(|cohort| self.refuse_edits_in(cohort));
+        self.edited_history.get_or_init(check).clone()
+    }
+
+    fn refuse_edits_in(&self, cohort: Cohort) -> Result<()> {
+        let files = cohort.database_version.and_then(|last| self.blueprint.up_to(&last).ok());
+        let Some(expected) = files.and_then(version_of) else { return Ok(()) };
+        if Some(expected.digest) == cohort.migrations_digest {
+            return Ok(());
+        }
+        // A file may only have been added out of order. One of the tenants can tell.
+        let one = ListTenants { cohort: Some(cohort.key), limit: Some(1), ..Default::default() };
+        let Some(sample) = self.link.call(one).ok().and_then(|mut list| list.tenants.pop()) else {
+            return Ok(());
+        };
+        let checked = self.inspect(&sample.id, |attempt, _| match attempt.tracker()? {
+            Some(tracker) => tracker.history.refuse_edits(&self.blueprint.migrations),
+            None => Ok(()),
+        });
+        // Trouble with that one tenant must not stop all the others.
+        checked.or_else(|error| if error.code() == tracking::EDITED { Err(error) } else { Ok(()) })
+    }
+}
+
+fn backoff(limits: &Limits, open: &Operation) -> Duration {
+    let first = limits.backoff.to_std();
+    let pauses = ExponentialBuilder::new().with_min_delay(first).without_max_times();
+    let mut pauses = pauses.with_max_delay(LONGEST_BACKOFF.max(first)).build();
+    pauses.nth(open.failures as usize).unwrap_or(first)
+}
