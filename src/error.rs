@@ -72,6 +72,12 @@ impl Error {
         self
     }
 
+    /// Takes over the code of a failure that was read back from a record.
+    pub(crate) fn with_code(mut self, code: &str) -> Self {
+        self.code = code.to_owned().into();
+        self
+    }
+
     /// Says what was being done, ahead of the cause.
     pub(crate) fn within(mut self, context: impl Display) -> Self {
         self.message = format!("{context}: {}", self.message);

@@ -41,7 +41,7 @@ pub(crate) struct Postgres {
 
 impl Postgres {
     /// Reads a libpq URL. Whatever `sslmode` turns TLS on, the server's certificate is verified.
-    pub(super) fn parse(url: &str) -> Result<Self> {
+    pub(crate) fn parse(url: &str) -> Result<Self> {
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
         let (mut options, mut authority) = (Vec::new(), None);
         for option in query.split('&').filter(|option| !option.is_empty()) {
@@ -57,7 +57,7 @@ impl Postgres {
         }
         // The parser's own message may quote the password.
         let mut config: Config = format!("{base}?{}", options.join("&")).parse().map_err(|_| {
-            Error::invalid("bad_store", "the store's postgres:// URL cannot be read").with_hint(
+            Error::invalid("bad_store", "the postgres:// URL cannot be read").with_hint(
                 "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with the password percent-encoded",
             )
         })?;
@@ -77,6 +77,14 @@ impl Postgres {
             .keepalives_interval(NETWORK_PATIENCE)
             .tcp_user_timeout(NETWORK_PATIENCE * 3);
         Ok(Self { config, authority })
+    }
+
+    /// A plain connection. The outer error is the URL's, and the inner one the server's.
+    pub(crate) fn client(&self) -> Result<Result<Client, postgres::Error>> {
+        Ok(match self.config.get_ssl_mode() {
+            SslMode::Disable => self.config.connect(NoTls),
+            _ => self.config.connect(self.tls()?),
+        })
     }
 
     fn tls(&self) -> Result<MakeRustlsConnect> {
@@ -99,7 +107,7 @@ fn trusting_the_system() -> Result<MakeRustlsConnect> {
     let loaded = MakeRustlsConnect::with_native_certs().map(|(connector, _)| connector);
     loaded.map_err(|_| {
         Error::failed("bad_tls", "this system trusts no certificate authority")
-            .with_hint("add sslrootcert=FILE to the store's URL")
+            .with_hint("add sslrootcert=FILE to the URL")
     })
 }
 
@@ -122,11 +130,7 @@ impl fmt::Display for Postgres {
 
 impl Database for Postgres {
     fn connect(&self) -> Result<Box<dyn Connection>> {
-        let client = match self.config.get_ssl_mode() {
-            SslMode::Disable => self.config.connect(NoTls),
-            _ => self.config.connect(self.tls()?),
-        };
-        let client = client.map_err(|error| {
+        let client = self.client()?.map_err(|error| {
             Error::unavailable(
                 "store_unavailable",
                 format!("cannot reach {self}: {}", cause(&error)),

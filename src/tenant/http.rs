@@ -36,7 +36,9 @@ pub(super) fn send(
         .map_err(|cause| Error::failed("bad_request", format!("cannot make a request: {cause}")))?;
     let host = request.uri().host().unwrap_or_default().to_owned();
     let request = AGENT.configure_request(request).timeout_global(Some(scope.remaining()?)).build();
-    AGENT.run(request).map_err(|cause| passing("no_reply", format!("no reply from {host}: {cause}")))
+    AGENT
+        .run(request)
+        .map_err(|cause| passing("no_reply", format!("no reply from {host}: {cause}")))
 }
 
 pub(super) fn read(response: &mut Response<Body>) -> Result<Vec<u8>> {

@@ -1,14 +1,31 @@
-//! The tenant job.
+//! The tenant job: a database, and perhaps a worker, for each customer. Ready means verified.
+//!
+//! An operation is stored first ([`controller::requests`]). An [`engine`] then has the [`runner`]
+//! attempt its steps against a [`provider`], as the [`blueprint`] describes them. Each attempt is
+//! begun and ended by a call that applies the [`rules`] under the tenant's lease, and the
+//! [`status`] is a fold of the resulting [`records`]. The command line works through [`Fleet`].
 
-use crate::control::Registry;
+mod background;
+mod blueprint;
+pub(crate) mod controller;
+mod engine;
+mod fleet;
+mod http;
+mod provider;
+pub(crate) mod records;
+pub(crate) mod rollout;
+pub(crate) mod roster;
+mod rules;
+mod runner;
+mod scope;
+mod settings;
+pub(crate) mod status;
 
-pub(crate) fn register(_calls: &mut impl Registry) {}
+pub(crate) use background::start_background;
+pub(crate) use controller::register;
+pub(crate) use engine::work_for_temporal;
+pub(crate) use fleet::{Fleet, Order, Progress, Tally, all_tenants};
+pub(crate) use settings::Settings;
 
-/// Starts the work that a server does for tenants unasked, if `dir`'s sprag.toml has `[tenants]`.
-/// It ends when the returned guard is dropped.
-pub(crate) fn start_background(
-    _link: &crate::control::Link,
-    _dir: &std::path::Path,
-) -> crate::error::Result<impl Send + use<>> {
-    Ok(())
-}
+#[cfg(test)]
+mod tests;

@@ -38,7 +38,7 @@ string_id! {
 }
 
 impl OperationId {
-    pub(super) fn new(tenant: &TenantId, number: u32) -> Self {
+    pub(crate) fn new(tenant: &TenantId, number: u32) -> Self {
         Self(format!("{tenant}.{number}"))
     }
 }

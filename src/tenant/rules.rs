@@ -52,7 +52,9 @@ pub(super) fn request(
 pub(super) fn held(open: &Operation, holder: &str) -> Error {
     let Operation { tenant, intent, .. } = open;
     Error::busy("busy", format!("the {} of tenant {tenant} is held by {holder}", intent.kind))
-        .with_hint(format!("wait for it to end (`sprag tenant show {tenant}`), then run this again"))
+        .with_hint(format!(
+            "wait for it to end (`sprag tenant show {tenant}`), then run this again"
+        ))
 }
 
 fn is_needed(tenant: &Tenant, kind: OperationKind) -> Result<bool> {
@@ -79,8 +81,11 @@ pub(super) fn retried(tenant: &Tenant, ruling: Option<MigrationRuling>) -> Resul
     let latest = tenant.operation.as_ref().ok_or_else(|| unknown(&tenant.id))?;
     let (kind, adopt) = (latest.intent.kind, latest.intent.adopt.clone());
     // An earlier ruling is not carried over: it was about an earlier interruption.
-    Ok((latest.status != OperationStatus::Succeeded)
-        .then(|| Intent { adopt, ruling, ..kind.into() }))
+    Ok((latest.status != OperationStatus::Succeeded).then(|| Intent {
+        adopt,
+        ruling,
+        ..kind.into()
+    }))
 }
 
 /// Begins an attempt at the step that the operation has reached.

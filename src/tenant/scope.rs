@@ -83,7 +83,9 @@ impl<'a> Scope<'a> {
             Error::failed("no_secret", what).with_hint("provide it where the steps run, then retry")
         };
         let (value, name) = match source {
-            SecretSource::Env(name) => (std::env::var(name).unwrap_or_default(), format!("${name}")),
+            SecretSource::Env(name) => {
+                (std::env::var(name).unwrap_or_default(), format!("${name}"))
+            }
             SecretSource::File(path) => {
                 let content = text::read(&self.root.join(self.fill(path)), 1);
                 (content.map_err(|error| missing(error.to_string()))?, self.fill(path))
@@ -148,7 +150,8 @@ pub(super) fn timed_out() -> Error {
 fn failure(what: &str, Evidence { ended, output, .. }: &Evidence) -> Error {
     let output = output.trim();
     let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(QUOTED_BYTES))..];
-    let message = format!("{what} failed ({ended}){}{tail}", if tail.is_empty() { "" } else { ": " });
+    let message =
+        format!("{what} failed ({ended}){}{tail}", if tail.is_empty() { "" } else { ": " });
     if PERMANENT_EXITS.contains(&&**ended) || ended.starts_with("could not start") {
         Error::failed("command_failed", message)
     } else {

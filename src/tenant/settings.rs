@@ -47,6 +47,17 @@ pub(crate) struct Settings {
     pub temporal: TemporalSettings,
 }
 
+impl Settings {
+    pub(super) fn concurrency(&self) -> usize {
+        let usual = match self.provider {
+            // Mostly waiting for the disk, which serves many in one go.
+            ProviderName::Sqlite | ProviderName::None => 32,
+            ProviderName::Postgres | ProviderName::Cloudflare => 8,
+        };
+        self.concurrency.map_or(usual, |chosen| chosen.get().into())
+    }
+}
+
 /// The settings that govern `dir`, if it has any for tenants.
 pub(super) fn load(dir: &Path) -> Result<Option<Config<Settings>>> {
     #[derive(Default, Deserialize)]
@@ -55,6 +66,13 @@ pub(super) fn load(dir: &Path) -> Result<Option<Config<Settings>>> {
     }
     let Config { settings: File { tenants }, root } = config::load(dir)?;
     Ok(tenants.map(|settings| Config { settings, root }))
+}
+
+pub(super) fn require(dir: &Path) -> Result<Config<Settings>> {
+    load(dir)?.ok_or_else(|| {
+        Error::invalid("no_settings", format!("no {} here has [tenants]", config::FILE_NAME))
+            .with_hint("add `[tenants]` with `migrations = \"migrations\"`, or use -C DIR")
+    })
 }
 
 pub(super) fn bad(message: impl std::fmt::Display) -> Error {

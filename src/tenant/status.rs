@@ -31,6 +31,12 @@ words! {
     OperationStatus { Pending, Running, Succeeded, Failed, Cancelled }
 }
 
+impl OperationStatus {
+    pub(crate) fn is_open(self) -> bool {
+        matches!(self, Self::Pending | Self::Running)
+    }
+}
+
 /// One run of a workflow for one tenant.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Operation {
@@ -63,7 +69,7 @@ pub(crate) struct Operation {
 
 impl Operation {
     pub(crate) fn is_open(&self) -> bool {
-        matches!(self.status, OperationStatus::Pending | OperationStatus::Running)
+        self.status.is_open()
     }
 
     fn requested(id: &OperationId, tenant: &TenantId, intent: &Intent, record: &Record) -> Self {

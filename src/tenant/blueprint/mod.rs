@@ -113,15 +113,6 @@ impl Blueprint {
             }
         }
     }
-
-    pub(super) fn concurrency(&self) -> usize {
-        let usual = match self.settings.provider {
-            // Mostly waiting for the disk, which serves many in one go.
-            ProviderName::Sqlite | ProviderName::None => 32,
-            ProviderName::Postgres | ProviderName::Cloudflare => 8,
-        };
-        self.settings.concurrency.map_or(usual, |chosen| chosen.get().into())
-    }
 }
 
 /// The version of a database that has committed exactly these migrations.

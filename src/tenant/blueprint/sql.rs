@@ -260,7 +260,10 @@ mod tests {
     #[test]
     fn only_the_parameter_itself_is_filled_in() {
         assert_eq!(
-            split("SELECT :tenant, ':tenant', :tenants, a::tenant, :tenant::text", Dialect::Postgres),
+            split(
+                "SELECT :tenant, ':tenant', :tenants, a::tenant, :tenant::text",
+                Dialect::Postgres
+            ),
             ["SELECT 'acme', ':tenant', :tenants, a::tenant, 'acme'::text"]
         );
     }

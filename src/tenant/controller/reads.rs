@@ -10,9 +10,7 @@ use crate::control::Caller;
 use crate::error::{Error, Result};
 use crate::record::Timestamp;
 use crate::store::{Page, Projection, Select, Tx, params};
-use crate::tenant::records::{
-    Deployed, Event, OperationId, StepEvent, TenantDatabase, TenantId,
-};
+use crate::tenant::records::{Deployed, Event, OperationId, StepEvent, TenantDatabase, TenantId};
 use crate::tenant::rules;
 use crate::tenant::status::{Cohort, Operation, Tenant, TenantRow, TenantState};
 

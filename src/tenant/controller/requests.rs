@@ -12,7 +12,7 @@ use crate::tenant::rules;
 use crate::tenant::status::{Operation, Tenant, TenantRow};
 
 /// One request is one transaction, which must stay short.
-pub(in crate::tenant) const MOST_IDS: usize = 1000;
+const MOST_IDS: usize = 1000;
 const LONGEST_TEXT: usize = 255;
 
 /// How many of a tenant's latest operations are searched for a request key.
@@ -84,7 +84,9 @@ impl RetryTenants {
         if let Some(MigrationRuling::Applied(name) | MigrationRuling::Rerun(name)) = &self.ruling {
             check_length(Some(name))?;
         }
-        accept(tx, caller, &self.ids, self.key, |tenant| rules::retried(tenant, self.ruling.clone()))
+        accept(tx, caller, &self.ids, self.key, |tenant| {
+            rules::retried(tenant, self.ruling.clone())
+        })
     }
 }
 

@@ -173,7 +173,8 @@ impl AdvanceRollout {
         chain.head().ok_or_else(none_open)?;
         if chain.state == RolloutState::Pending {
             let behind = count_behind(tx, &chain.plan, &release)?;
-            chain.append(&caller.name, &RolloutEvent::Bound { release: release.clone(), behind })?;
+            chain
+                .append(&caller.name, &RolloutEvent::Bound { release: release.clone(), behind })?;
         }
         let mut wave = wave_of(tx, &chain)?;
         if chain.is_active() && !wave.iter().any(Operation::is_open) {

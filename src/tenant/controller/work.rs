@@ -14,7 +14,7 @@ use crate::record::{Duration, Timestamp};
 use crate::store::{Chain, Page, Select, Tx};
 use crate::tenant::records::{Event, Found, OperationId, Release, Step, TenantId};
 use crate::tenant::rules::{self, AttemptEnd, RunEnd};
-use crate::tenant::status::{OPEN, Operation, Tenant};
+use crate::tenant::status::{OPEN, Operation, Tenant, TenantRow};
 
 const OPEN_PER_PAGE: usize = 200;
 
@@ -26,8 +26,14 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
+    /// For a tenant's operation, if that is open.
+    pub(in crate::tenant) fn of_open(row: &TenantRow) -> Option<Self> {
+        let open = row.operation.as_ref().filter(|operation| operation.status.is_open())?;
+        Some(Self { tenant: row.id.clone(), operation: open.id.clone() })
+    }
+
     /// The operation, if it is still open.
-    fn open_in<'a>(&self, tenant: &'a Tenant) -> Option<&'a Operation> {
+    pub(in crate::tenant) fn open_in<'a>(&self, tenant: &'a Tenant) -> Option<&'a Operation> {
         tenant.open_operation().filter(|open| open.id == self.operation)
     }
 }
@@ -63,7 +69,11 @@ impl ListOpenOperations {
         let describe = |operation: &Operation| {
             let current = tx.get::<Tenant>(&operation.tenant)?.and_then(|tenant| tenant.operation);
             let run = current.and_then(|current| current.run);
-            Ok(OpenOperation { ticket: operation.into(), holder: holder(tx, &operation.tenant)?, run })
+            Ok(OpenOperation {
+                ticket: operation.into(),
+                holder: holder(tx, &operation.tenant)?,
+                run,
+            })
         };
         Ok(Page { items: page.items.iter().map(describe).collect::<Result<_>>()?, next: page.next })
     }
@@ -84,8 +94,15 @@ pub(crate) struct StartAttempt {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum AttemptStart {
-    Granted { fence: Fence, tenant: Box<Tenant> },
-    Held { lease: Box<Lease>, now: Timestamp, refusal: Error },
+    Granted {
+        fence: Fence,
+        tenant: Box<Tenant>,
+    },
+    Held {
+        lease: Box<Lease>,
+        now: Timestamp,
+        refusal: Error,
+    },
     /// The operation is over.
     Ended(Box<Tenant>),
 }

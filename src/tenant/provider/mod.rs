@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::blueprint::sql::quote;
 use super::blueprint::{Blueprint, Script, Worker};
 use super::records::{Deployed, TenantDatabase};
-use super::scope::{Environment, Scope};
+use super::scope::{Environment, Scope, passing};
 use super::settings::{ProviderName, bad};
 use crate::control::Link;
 use crate::error::{Error, Result};
@@ -175,6 +175,10 @@ pub(super) const NO_TABLE: &str = "no_such_table";
 
 /// A statement that the database refused.
 fn sql_error(message: String, lacks_table: bool) -> Error {
+    if message.contains("UNIQUE constraint failed: _sprag_migrations") {
+        // A rival, or an earlier try that was still in flight, got there first.
+        return passing("raced", message);
+    }
     Error::failed(if lacks_table { NO_TABLE } else { "sql_failed" }, message)
 }
 

@@ -194,7 +194,9 @@ impl Provider for Postgres {
         let (to, url) = (to.to_string_lossy(), url.as_str());
         let words = [program, "--format=custom", "--no-password", "--file", &to, "--dbname", url];
         let env = password.map(|password| ("PGPASSWORD", password.into())).into_iter().collect();
-        scope.run("pg_dump", &CommandLine::Words(words.map(String::from).into()), env).map(|()| true)
+        scope
+            .run("pg_dump", &CommandLine::Words(words.map(String::from).into()), env)
+            .map(|()| true)
     }
 
     fn remove(&self, scope: &Scope, database: Option<&TenantDatabase>) -> Result<()> {
@@ -284,7 +286,9 @@ fn translate(error: postgres::Error) -> Error {
     // The session of a runner that died may still be finishing this very statement.
     let raced = *state == SqlState::DUPLICATE_DATABASE
         || *state == SqlState::UNIQUE_VIOLATION
-            && refusal.table().is_some_and(|table| table.starts_with("_sprag") || table.starts_with("pg_"));
+            && refusal
+                .table()
+                .is_some_and(|table| table.starts_with("_sprag") || table.starts_with("pg_"));
     // Connections, rollbacks, resources, locks and objects in use, shutdowns, and system errors.
     let classes = ["08", "40", "53", "55P03", "55006", "57", "58"];
     if *state == SqlState::QUERY_CANCELED {

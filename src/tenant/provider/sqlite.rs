@@ -222,7 +222,8 @@ fn query(connection: &Connection, statement: &str) -> Result<Vec<Row>> {
         let mut statement = connection.prepare(statement)?;
         let names: Vec<_> = statement.column_names().into_iter().map(str::to_owned).collect();
         let rows = statement.query_map([], |row| {
-            let cell = |(index, name): (usize, &String)| Ok((name.clone(), text(row.get_ref(index)?)));
+            let cell =
+                |(index, name): (usize, &String)| Ok((name.clone(), text(row.get_ref(index)?)));
             names.iter().enumerate().map(cell).collect()
         })?;
         rows.collect::<rusqlite::Result<_>>()

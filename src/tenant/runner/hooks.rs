@@ -55,7 +55,9 @@ fn reports_errors(reply: &Value) -> bool {
         ("ok" | "success", value) => value == false,
         ("error" | "errors", Value::Array(items)) => !items.is_empty(),
         ("error" | "errors", Value::Object(fields)) => !fields.is_empty(),
-        ("error" | "errors", value) => !value.is_null() && value != false && value != 0 && value != "",
+        ("error" | "errors", value) => {
+            !value.is_null() && value != false && value != 0 && value != ""
+        }
         _ => false,
     };
     match reply {

@@ -65,8 +65,7 @@ impl Runner {
         let (mut opened, mut started) = (Opened::default(), self.start(ticket, &hold)?);
         loop {
             let (tenant, Some(fence)) = started else { return Ok(Left::Ended(started.0)) };
-            let Some(open) = tenant.open_operation().filter(|open| open.id == ticket.operation)
-            else {
+            let Some(open) = ticket.open_in(&tenant) else {
                 return Ok(Left::Ended(tenant));
             };
             let limits = self.blueprint.settings.steps.of(open.step);
@@ -132,7 +131,8 @@ impl Runner {
             Ok(None) => AttemptEnd::Skipped,
             Err(error) => {
                 *opened = Opened::default();
-                let again = error.class() == Class::Unavailable && open.failures < limits.retries.into();
+                let again =
+                    error.class() == Class::Unavailable && open.failures < limits.retries.into();
                 (if again { AttemptEnd::Retried } else { AttemptEnd::Failed })(scope.report(&error))
             }
         };
@@ -140,7 +140,11 @@ impl Runner {
     }
 
     /// Looks at a tenant's database outside any operation.
-    fn inspect<T>(&self, id: &TenantId, look: impl FnOnce(&mut Attempt, &Scope) -> Result<T>) -> Result<T> {
+    fn inspect<T>(
+        &self,
+        id: &TenantId,
+        look: impl FnOnce(&mut Attempt, &Scope) -> Result<T>,
+    ) -> Result<T> {
         let tenant = self.link.call(ShowTenant { id: id.clone() })?;
         let limit = self.blueprint.settings.steps.of(Step::Verify).timeout;
         let scope = Scope::new(&tenant, &self.blueprint.root, limit.to_std());
@@ -149,7 +153,11 @@ impl Runner {
 
     /// Refuses if a ready tenant is not where these settings would have put it.
     pub(super) fn confirm(&self, id: &TenantId) -> Result<()> {
-        self.inspect(id, |attempt, _| attempt.database().map(drop))
+        self.inspect(id, |attempt, scope| {
+            let here = self.provider.as_ref().map(|provider| provider.place(scope)).transpose()?;
+            let recorded = scope.tenant.database.as_ref().map(|database| &database.place);
+            if here.as_ref() == recorded { Ok(()) } else { attempt.database().map(drop) }
+        })
     }
 
     /// How a program reaches a tenant's database, password included.

@@ -147,6 +147,15 @@ impl<'a> Attempt<'a> {
         let Some(tracker) = self.tracker()? else { return Ok(None) };
         tracker.history.refuse_edits(blueprint.migrations.iter().chain(blueprint.sql_seeds()))?;
         tracker.history.refuse_strangers(&blueprint.migrations)?;
+        if scope.tenant.serviceable
+            && scope.tenant.migrated.is_some()
+            && tracker.history.version(&blueprint.migrations).is_none()
+        {
+            let (id, message) = (scope.id(), "the database was migrated, and its history is gone");
+            return Err(Error::refused("untracked_database", message).with_hint(format!(
+                "run `sprag tenant delete {id} --forget`, then `sprag tenant create {id} --baseline NAME`"
+            )));
+        }
         let applied = tracker.catch_up(scope, &blueprint.migrations);
         let mut version = tracker.history.version(&blueprint.migrations);
         if applied.is_err() {
@@ -169,7 +178,8 @@ impl<'a> Attempt<'a> {
         if let Some(old) = &scope.tenant.worker
             && (&old.namespace, &old.script) != (namespace, &script)
         {
-            let message = format!("its script is {}/{}, and would be orphaned", old.namespace, old.script);
+            let message =
+                format!("its script is {}/{}, and would be orphaned", old.namespace, old.script);
             return Err(Error::refused("script_renamed", message)
                 .with_hint("put worker.namespace and worker.name back, then retry"));
         }
@@ -243,7 +253,10 @@ impl<'a> Attempt<'a> {
             let scripts = blueprint.migrations.iter().chain(blueprint.sql_seeds());
             let lacking = some_of(scripts.filter(|each| !history.has(each)).map(|each| &each.name));
             if !lacking.is_empty() {
-                return Err(Error::failed("verify_failed", format!("the database lacks {lacking}")));
+                return Err(Error::failed(
+                    "verify_failed",
+                    format!("the database lacks {lacking}"),
+                ));
             }
         }
         blueprint.checks.iter().try_for_each(|check| self.run_hook(check, Step::Verify))?;
@@ -299,7 +312,9 @@ impl<'a> Attempt<'a> {
             return taken.map(|_| None);
         }
         File::open(&partial).and_then(|partial| partial.sync_all()).or_failed(doing)?;
-        std::fs::rename(&partial, &file).and_then(|()| files::sync_parent(&file)).or_failed(doing)?;
+        std::fs::rename(&partial, &file)
+            .and_then(|()| files::sync_parent(&file))
+            .or_failed(doing)?;
         self.found.backup = Some(file.display().to_string());
         Ok(self.found.backup.clone())
     }

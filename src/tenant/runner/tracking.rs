@@ -47,7 +47,9 @@ impl History {
 
     pub(super) fn has(&self, script: &Script) -> bool {
         let entry = self.0.get(&script.name);
-        entry.is_some_and(|entry| entry.state != State::Started && entry.checksum == *script.checksum)
+        entry.is_some_and(|entry| {
+            entry.state != State::Started && entry.checksum == *script.checksum
+        })
     }
 
     pub(super) fn version(&self, migrations: &[Script]) -> Option<Migrated> {

@@ -67,8 +67,18 @@ impl Api {
         self.call(scope, Method::GET, path, None)
     }
 
-    pub(super) fn post<T: DeserializeOwned>(&self, scope: &Scope, path: &str, body: &Value) -> Result<T> {
-        self.call(scope, Method::POST, path, Some(("application/json", body.to_string().as_bytes())))
+    pub(super) fn post<T: DeserializeOwned>(
+        &self,
+        scope: &Scope,
+        path: &str,
+        body: &Value,
+    ) -> Result<T> {
+        self.call(
+            scope,
+            Method::POST,
+            path,
+            Some(("application/json", body.to_string().as_bytes())),
+        )
     }
 
     /// What is gone already is no error.

@@ -54,7 +54,8 @@ impl D1 {
             let has_rows = format!("SELECT 1 FROM {} LIMIT 1", quote_name(child));
             let child_goes_first = order(child).is_some_and(|child_at| child_at < parent_at);
             if !child_goes_first && !self.run(scope, &[has_rows])?.concat().is_empty() {
-                let message = format!("on D1, dropping {parent} would cascade to the rows of {child}");
+                let message =
+                    format!("on D1, dropping {parent} would cascade to the rows of {child}");
                 return Err(Error::refused("cascade", message).with_hint(format!(
                     "in that file copy {child} aside and drop it first, then restore it; then retry"
                 )));

@@ -95,7 +95,10 @@ impl Cloudflare {
 
 fn path(database: &TenantDatabase) -> String {
     let id = database.id.as_deref().unwrap_or_default();
-    format!("{DATABASES}/{}", String::from_iter(url::form_urlencoded::byte_serialize(id.as_bytes())))
+    format!(
+        "{DATABASES}/{}",
+        String::from_iter(url::form_urlencoded::byte_serialize(id.as_bytes()))
+    )
 }
 
 impl Provider for Cloudflare {
@@ -106,8 +109,10 @@ impl Provider for Cloudflare {
     fn create(&self, scope: &Scope) -> Result<TenantDatabase> {
         let (name, settings) = (scope.unique_name('-')?, &self.0.settings);
         let mut request = json!({ "name": name });
-        let choices =
-            [("primary_location_hint", &settings.location), ("jurisdiction", &settings.jurisdiction)];
+        let choices = [
+            ("primary_location_hint", &settings.location),
+            ("jurisdiction", &settings.jurisdiction),
+        ];
         for (key, value) in choices.into_iter().filter(|(_, value)| value.is_some()) {
             request[key] = json!(value);
         }

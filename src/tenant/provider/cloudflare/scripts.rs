@@ -52,7 +52,8 @@ impl ScriptHost for Api {
             form = form.part(name, module.or_failed(doing)?);
         }
         // As bytes, so that it can be sent again after a 429.
-        let (kind, mut body) = (format!("multipart/form-data; boundary={}", form.boundary()), vec![]);
+        let (kind, mut body) =
+            (format!("multipart/form-data; boundary={}", form.boundary()), vec![]);
         form.as_body().into_reader().read_to_end(&mut body).or_failed(doing)?;
         let path = path(&worker.settings.namespace, &worker.script_name(scope.id()));
         self.call::<Value>(scope, Method::PUT, &path, Some((&kind, &body))).map(drop)

@@ -1,0 +1,9 @@
+CREATE TABLE tenants (
+    id TEXT PRIMARY KEY
+);
+
+CREATE TABLE keys (
+    id INTEGER PRIMARY KEY,
+    tenant TEXT NOT NULL REFERENCES tenants (id) ON DELETE CASCADE,
+    secret BLOB NOT NULL
+);

@@ -1,0 +1,102 @@
+//! What schedules an operation's steps. Whichever does, the ledger is the record.
+
+#[cfg(feature = "temporal")]
+mod temporal;
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use super::controller::reads::ShowTenant;
+use super::controller::work::{NoteDispatch, SettleOperation, Ticket};
+use super::rules::RunEnd;
+use super::runner::PATIENCE;
+use super::settings::{EngineName, Settings};
+use super::status::Tenant;
+use crate::control::Link;
+use crate::error::Result;
+
+/// An engine that keeps its own account of runs, which may come to differ from the ledger's.
+pub(super) trait Outside: Send + Sync {
+    /// Starts the run of this name, unless it exists.
+    fn start(&self, run: &str, ticket: &Ticket) -> Result<()>;
+
+    /// `None` while it is running. An error says nothing about the run.
+    fn lookup(&self, run: &str) -> Result<Option<RunEnd>>;
+}
+
+/// `None` for the embedded engine, which is threads that each call `Runner::run`.
+pub(super) fn outside(settings: &Settings) -> Result<Option<Box<dyn Outside>>> {
+    match settings.engine {
+        EngineName::Embedded => Ok(None),
+        EngineName::Temporal => temporal::client(&settings.temporal).map(Some),
+    }
+}
+
+/// Runs steps for Temporal until this process is told to stop.
+pub(crate) fn work_for_temporal(link: &Link, dir: &Path, ready: impl FnOnce()) -> Result<()> {
+    temporal::work(link, super::settings::require(dir)?, ready)
+}
+
+/// Brings an open operation and its run into line: starts a run that was never started, and
+/// settles the operation if its run is over. Gives the tenant as it then stands.
+pub(super) fn reconcile(link: &Link, engine: &dyn Outside, ticket: &Ticket) -> Result<Tenant> {
+    let tenant = link.call_patiently(&ShowTenant { id: ticket.tenant.clone() }, PATIENCE)?;
+    let (Some(open), Some(nonce)) = (ticket.open_in(&tenant), &tenant.nonce) else {
+        return Ok(tenant);
+    };
+    let ticket = ticket.clone();
+    let Some(run) = &open.run else {
+        // Noted only once it is accepted, so a run that is noted and unknown is truly lost.
+        let run = format!("sprag-{}-{}-{nonce}", open.intent.kind, open.id);
+        engine.start(&run, &ticket)?;
+        return link.call_patiently(&NoteDispatch { ticket, run }, PATIENCE).map(|()| tenant);
+    };
+    match engine.lookup(run)? {
+        Some(end) => link.call_patiently(&SettleOperation { ticket, end }, PATIENCE),
+        None => Ok(tenant),
+    }
+}
+
+/// Works through `items` on up to `threads` threads. The results are in the items' order.
+pub(super) fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let mut results: Vec<Option<R>> = items.iter().map(|_| None).collect();
+    let queue = Mutex::new(items.iter().zip(&mut results));
+    let drain = || {
+        while let Some((item, result)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
+            *result = Some(work(item));
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 1..threads.min(items.len()) {
+            // If the system has no more threads to give, the others do its share.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, drain);
+        }
+        drain();
+    });
+    results.into_iter().flatten().collect()
+}
+
+#[cfg(not(feature = "temporal"))]
+mod temporal {
+    use super::{Link, Outside, Result, Settings};
+    use crate::config::Config;
+    use crate::error::Error;
+    use crate::tenant::settings::TemporalSettings;
+
+    fn not_built() -> Error {
+        Error::invalid("no_temporal", "this sprag was built without Temporal")
+            .with_hint("build it with `cargo install --locked --path . --features temporal`")
+    }
+
+    pub(super) fn client(_: &TemporalSettings) -> Result<Box<dyn Outside>> {
+        Err(not_built())
+    }
+
+    pub(super) fn work(_: &Link, _: Config<Settings>, _: impl FnOnce()) -> Result<()> {
+        Err(not_built())
+    }
+}

@@ -1,0 +1,274 @@
+//! The fleet as a command sees it: ask for operations, and see them through wherever they run.
+
+mod rollouts;
+mod tally;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+pub(crate) use tally::Tally;
+
+use super::controller::reads::{ListTenants, ShowOperation, ShowTenant};
+use super::controller::requests::{CreateTenants, DeleteTenants, RetryTenants, UpgradeTenants};
+use super::controller::shared::{AskToReconcile, ShowRunner};
+use super::controller::work::{ListOpenOperations, Ticket};
+use super::engine::{self, Outside, in_parallel};
+use super::records::{Adoption, MigrationRuling, Release, TenantId};
+use super::runner::{Holds, Left, PATIENCE, Runner};
+use super::settings;
+use super::status::{Operation, Tenant, TenantRow, TenantState};
+use crate::control::Link;
+use crate::error::{Class, Error, Result};
+use crate::process::wait_for;
+use crate::store::Page;
+
+/// Small enough that others' writes, such as leases, are not kept waiting behind a request.
+const IDS_PER_REQUEST: usize = 200;
+
+/// How long another command is given to finish a tenant before this one reports it busy.
+const GRACE: Duration = Duration::from_secs(2);
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(2);
+
+/// What to do to some tenants.
+pub(crate) enum Order {
+    Create(Option<Adoption>),
+    Upgrade,
+    Retry(Option<MigrationRuling>),
+    Delete,
+    Forget,
+}
+
+/// Told how far the work has come.
+pub(crate) trait Progress: Sync {
+    fn expect(&self, done: u64, total: u64, doing: &str);
+    fn one_more(&self);
+}
+
+pub(crate) struct Fleet {
+    link: Link,
+    /// Absent if a server carries out the operations, by its own settings.
+    runner: Option<Runner>,
+    outside: Option<Box<dyn Outside>>,
+}
+
+impl Fleet {
+    /// A server that has tenant settings does the work of its clients; otherwise this process does.
+    pub(crate) fn open(link: &Link, dir: &Path) -> Result<Self> {
+        let served = link.call(ShowRunner {})?.release.is_some();
+        if served && (link.is_remote() || settings::load(dir)?.is_none()) {
+            return Ok(Self { link: link.clone(), runner: None, outside: None });
+        }
+        Self::here(link, dir)
+    }
+
+    /// The fleet by the settings that govern `dir`, whatever a server has.
+    pub(crate) fn here(link: &Link, dir: &Path) -> Result<Self> {
+        let config = settings::require(dir)?;
+        let outside = engine::outside(&config.settings)?;
+        let runner = Some(Runner::new(link, config, Holds::start(link)?)?);
+        Ok(Self { link: link.clone(), runner, outside })
+    }
+
+    /// Whether a stored operation waits for a command to carry it out.
+    pub(crate) fn needs_a_command(&self) -> bool {
+        self.runner.is_some() && self.outside.is_none()
+    }
+
+    /// How a program reaches a tenant's database, password included.
+    pub(crate) fn database_url(&self, id: &TenantId) -> Result<Option<String>> {
+        let variables = self.runner.as_ref().map_or(Ok(Vec::new()), |here| here.environment(id))?;
+        let url = variables.into_iter().find(|(name, _)| *name == "DATABASE_URL");
+        Ok(url.map(|(_, url)| url.display().to_string()))
+    }
+
+    /// Stores an operation for each tenant that needs one and, with `wait`, sees them through.
+    pub(crate) fn order(
+        &self,
+        order: &Order,
+        ids: &[TenantId],
+        wait: bool,
+        progress: &dyn Progress,
+    ) -> Result<Tally> {
+        self.check(order)?;
+        let mut tally = Tally::default();
+        for ids in ids.chunks(IDS_PER_REQUEST) {
+            tally.tenants.extend(self.request(order, ids.to_vec())?);
+        }
+        let tickets: Vec<_> = tally.tenants.iter().filter_map(Ticket::of_open).collect();
+        if let (Order::Create(_), Some(runner)) = (order, &self.runner) {
+            // One store holds one fleet. Another project's tenant must not pass for this one's.
+            let mut ready = tally.tenants.iter().filter(|row| row.state == TenantState::Ready);
+            ready.try_for_each(|row| runner.confirm(&row.id))?;
+        }
+        if wait {
+            progress.expect(0, tickets.len() as u64, "");
+            tally.update(self.finish(&tickets, progress));
+        } else if let Some(outside) = &self.outside {
+            let started = self.each(&tickets, |one| engine::reconcile(&self.link, &**outside, one));
+            started.into_iter().try_for_each(|started| started.map(drop))?;
+        }
+        Ok(tally)
+    }
+
+    /// Refuses what would fail for every tenant, before anything is stored.
+    fn check(&self, order: &Order) -> Result<()> {
+        match (order, &self.runner) {
+            (Order::Forget, _) => Ok(()),
+            (_, None) => self.release().map(drop),
+            (Order::Create(Some(adoption)), Some(runner)) => {
+                runner.blueprint.up_to(&adoption.baseline).and(runner.refuse_edited_history())
+            }
+            (Order::Create(None) | Order::Upgrade, Some(runner)) => runner.refuse_edited_history(),
+            (Order::Retry(_) | Order::Delete, Some(_)) => Ok(()),
+        }
+    }
+
+    fn request(&self, order: &Order, ids: Vec<TenantId>) -> Result<Vec<TenantRow>> {
+        let (link, key) = (&self.link, None);
+        let accepted = match order {
+            Order::Create(adopt) => link.call(CreateTenants { ids, adopt: adopt.clone(), key }),
+            Order::Upgrade => link.call(UpgradeTenants { ids, key }),
+            Order::Retry(ruling) => link.call(RetryTenants { ids, ruling: ruling.clone(), key }),
+            Order::Delete => link.call(DeleteTenants { ids, forget: false, key }),
+            Order::Forget => link.call(DeleteTenants { ids, forget: true, key }),
+        };
+        accepted.map(|accepted| accepted.tenants)
+    }
+
+    /// What tenants are brought to, by whoever runs the steps.
+    fn release(&self) -> Result<Release> {
+        if let Some(runner) = &self.runner {
+            return Ok(runner.blueprint.release.clone());
+        }
+        let announced = self.link.call_patiently(&ShowRunner {}, PATIENCE)?.release;
+        let announced = announced.ok_or_else(|| {
+            Error::unavailable("no_runner", "no server is carrying out tenant operations any more")
+                .with_hint("start it again; what was asked for is stored, and will be resumed")
+        })?;
+        announced.map_err(|error| error.within("on the server"))
+    }
+
+    /// Resumes operations that nobody is working on, settles those that an outside engine has
+    /// ended or lost, and goes on with a rollout that was cut off.
+    pub(crate) fn reconcile(&self, progress: &dyn Progress) -> Result<Tally> {
+        if self.runner.is_none() {
+            self.link.call(AskToReconcile {})?;
+        }
+        let open = Page::collect(|after| self.link.call(ListOpenOperations { after }))?;
+        let tickets: Vec<_> = open.into_iter().map(|open| open.ticket).collect();
+        progress.expect(0, tickets.len() as u64, "");
+        let mut tally = Tally::default();
+        tally.update(match &self.outside {
+            None => self.finish(&tickets, progress),
+            Some(outside) => self.each(&tickets, |ticket| {
+                let tenant = engine::reconcile(&self.link, &**outside, ticket);
+                (ticket.tenant.clone(), tenant.and_then(|tenant| self.outcome(ticket, tenant)))
+            }),
+        });
+        // What someone else is working on is not stalled.
+        tally.errors.retain(|error| error.class() != Class::Busy);
+        self.continue_rollout(&mut tally, progress).map(|()| tally)
+    }
+
+    fn each<R: Send>(&self, tickets: &[Ticket], work: impl Fn(&Ticket) -> R + Sync) -> Vec<R> {
+        let threads =
+            self.runner.as_ref().map_or(1, |runner| runner.blueprint.settings.concurrency());
+        in_parallel(tickets, threads, work)
+    }
+
+    /// Sees operations through to their end.
+    fn finish(&self, tickets: &[Ticket], progress: &dyn Progress) -> Vec<tally::Ending> {
+        let ending = |ticket: &Ticket, tenant: Result<Tenant>| {
+            let row = tenant.and_then(|tenant| self.outcome(ticket, tenant));
+            if row.is_ok() {
+                progress.one_more();
+            }
+            (ticket.tenant.clone(), row)
+        };
+        let Some(runner) = self.runner.as_ref().filter(|_| self.outside.is_none()) else {
+            let mut trouble = self.dispatch(tickets).err();
+            let mut watch = |ticket| match &trouble {
+                Some(error) => Err(error.clone()),
+                None => self.watch(ticket).inspect_err(|error| trouble = Some(error.clone())),
+            };
+            return tickets.iter().map(|ticket| ending(ticket, watch(ticket))).collect();
+        };
+        let mut endings = self.each(tickets, |ticket| ending(ticket, run(runner, ticket)));
+        let is_busy = |error: &Error| error.class() == Class::Busy;
+        let served = || self.link.call(ShowRunner {}).is_ok_and(|runner| runner.release.is_some());
+        let began = Instant::now();
+        for (ticket, slot) in tickets.iter().zip(&mut endings) {
+            wait_for(Duration::MAX, || {
+                if slot.1.as_ref().is_err_and(is_busy) {
+                    *slot = ending(ticket, run(runner, ticket));
+                }
+                // A server that shares this store is a colleague, not a rival.
+                let waits =
+                    slot.1.as_ref().is_err_and(is_busy) && (began.elapsed() < GRACE || served());
+                (!waits).then_some(())
+            });
+        }
+        endings
+    }
+
+    fn dispatch(&self, tickets: &[Ticket]) -> Result<()> {
+        let Some(outside) = &self.outside else { return Ok(()) };
+        let start = |ticket: &Ticket| engine::reconcile(&self.link, &**outside, ticket).map(drop);
+        // One goes first, so that an engine which is down is found out once.
+        tickets.first().map_or(Ok(()), start)?;
+        self.each(tickets, start).into_iter().collect()
+    }
+
+    /// Waits while a server or an outside engine carries an operation out.
+    fn watch(&self, ticket: &Ticket) -> Result<Tenant> {
+        let mut looked = Instant::now();
+        self.poll(|| {
+            let show = ShowTenant { id: ticket.tenant.clone() };
+            let tenant = self.link.call_patiently(&show, PATIENCE)?;
+            if let Some(outside) =
+                self.outside.as_ref().filter(|_| looked.elapsed() > LOOKUP_INTERVAL)
+            {
+                // If the engine cannot be asked just now, it may be at the next turn.
+                let _ = engine::reconcile(&self.link, &**outside, ticket);
+                looked = Instant::now();
+            }
+            Ok(ticket.open_in(&tenant).is_none().then_some(tenant))
+        })
+    }
+
+    /// Waits for a condition, for as long as there is someone to bring it about.
+    fn poll<T>(&self, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        loop {
+            if let Some(seen) = wait_for(LOOKUP_INTERVAL, || look().transpose()) {
+                return seen;
+            }
+            self.release()?;
+        }
+    }
+
+    /// The tenant with that very operation, though a later one may have begun.
+    fn outcome(&self, ticket: &Ticket, mut tenant: Tenant) -> Result<(TenantRow, bool)> {
+        if tenant.operation.as_ref().is_none_or(|latest| latest.id != ticket.operation) {
+            let show = ShowOperation { id: ticket.operation.clone(), after: Some(i64::MAX) };
+            tenant.operation = Some(self.link.call_patiently(&show, PATIENCE)?.operation);
+        }
+        let changed = tenant.operation.as_ref().is_some_and(|Operation { changed, .. }| *changed);
+        Ok((tenant.into(), changed))
+    }
+}
+
+fn run(runner: &Runner, ticket: &Ticket) -> Result<Tenant> {
+    loop {
+        if let Left::Ended(tenant) = runner.run(ticket, || true)? {
+            return Ok(*tenant);
+        }
+    }
+}
+
+/// Every page of a list of tenants.
+pub(crate) fn all_tenants(link: &Link, list: &ListTenants) -> Result<Vec<TenantRow>> {
+    Page::collect(|after| {
+        let page = link.call(ListTenants { after, ..list.clone() })?;
+        Ok(Page { items: page.tenants, next: page.next })
+    })
+}
