@@ -2,24 +2,23 @@
 //! asked for them or began them, moves the rollout on, and reconciles on a timer.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use super::blueprint::Blueprint;
 use super::controller::rollouts::{AdvanceRollout, ListRollouts};
 use super::controller::shared::{AnnounceRunner, ShowRunner};
 use super::controller::work::{ListOpenOperations, OpenOperation, Ticket};
 use super::engine::{self, Outside};
 use super::records::{OperationId, Release};
 use super::rollout::Rollout;
-use super::runner::{Holds, Left, Runner};
+use super::runner::{Holds, Latest, Left, Runner};
 use super::settings;
 use crate::control::Link;
 use crate::error::{Class, Context, Result};
 use crate::process::ProcessId;
-use crate::record::Timestamp;
+use crate::record::{self, Timestamp};
 
 /// How soon new work is noticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -27,8 +26,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long things are left alone after an error.
 const REST: Duration = Duration::from_secs(2);
 
-/// How long one reading of the files serves a queue of operations.
-const FRESH_FOR: Duration = Duration::from_millis(50);
+/// How soon clients are told that the files have changed.
+const NEWS_INTERVAL: Duration = Duration::from_secs(1);
 const USUAL_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Dropping it lets no further step start. One that is cut off is repeated by whoever is next.
@@ -42,8 +41,11 @@ impl Drop for Guard {
 
 struct Shared {
     link: Link,
-    dir: PathBuf,
-    holds: Arc<Holds>,
+    latest: Latest,
+    /// How long an announcement holds.
+    ttl: record::Duration,
+    /// What was announced last, and when.
+    announced: Mutex<Option<(Result<Release, String>, Instant)>>,
     outside: Option<Box<dyn Outside>>,
     stopping: AtomicBool,
     /// The operations that this server's threads have been handed.
@@ -56,16 +58,21 @@ pub(crate) fn start_background(link: &Link, dir: &Path) -> Result<impl Send + us
     let Some(config) = settings::load(dir)? else { return Ok(None) };
     let (outside, holds) = (engine::outside(&config.settings)?, Holds::start(link)?);
     let every = config.settings.reconcile_every.map_or(USUAL_SWEEP_INTERVAL, |span| span.to_std());
-    let Blueprint { release, settings, .. } =
-        Runner::new(link, config, Arc::clone(&holds))?.blueprint;
-    let (link, dir, stopping, handed) = (link.clone(), dir.into(), false.into(), Mutex::default());
-    let shared = Arc::new(Shared { link, dir, holds, outside, stopping, handed });
+    let shared = Arc::new(Shared {
+        link: link.clone(),
+        ttl: holds.ttl,
+        latest: Latest::new(link, dir, holds),
+        announced: Mutex::default(),
+        outside,
+        stopping: false.into(),
+        handed: Mutex::default(),
+    });
     let guard = Guard(Arc::clone(&shared));
-    shared.announce(Ok(release))?;
+    shared.latest.runner().and_then(|_| shared.announce())?;
 
     let (jobs, queue) = mpsc::sync_channel::<Job>(0);
     let queue = Arc::new(Mutex::new(queue));
-    for _ in 0..settings.concurrency() {
+    for _ in 0..config.settings.concurrency() {
         let (shared, queue) = (Arc::clone(&shared), Arc::clone(&queue));
         spawn(move || {
             while let Some(job) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
@@ -74,11 +81,10 @@ pub(crate) fn start_background(link: &Link, dir: &Path) -> Result<impl Send + us
         })?;
     }
     let herald = Arc::clone(&shared);
+    let pause = NEWS_INTERVAL.min(herald.ttl.to_std() / 3);
+    spawn(move || herald.repeat(pause, || herald.announce()))?;
     spawn(move || {
-        herald.repeat(herald.holds.ttl.to_std() / 3, || herald.announce(herald.release()));
-    })?;
-    spawn(move || {
-        let mut dispatcher = Dispatcher { shared: &shared, jobs, every, swept: None, runner: None };
+        let mut dispatcher = Dispatcher { shared: &shared, jobs, every, swept: None };
         shared.repeat(TICK, || dispatcher.tick());
     })?;
     Ok(Some(guard))
@@ -106,13 +112,18 @@ impl Shared {
         }
     }
 
-    fn release(&self) -> Result<Release> {
-        Blueprint::load(settings::require(&self.dir)?).map(|blueprint| blueprint.release)
-    }
-
-    fn announce(&self, release: Result<Release>) -> Result<()> {
-        let (process, ttl) = (ProcessId::current().clone(), self.holds.ttl);
-        self.link.call(AnnounceRunner { process, ttl, release })
+    /// Says which release this server has, or why it has none, if that is news or would soon lapse.
+    fn announce(&self) -> Result<()> {
+        let mut announced = self.announced.lock().unwrap_or_else(PoisonError::into_inner);
+        let release = self.latest.runner().map(|runner| runner.blueprint.release.clone());
+        let gist = release.clone().map_err(|error| error.to_string());
+        let is_recent = |at: &Instant| at.elapsed() < self.ttl.to_std() / 3;
+        if !announced.as_ref().is_some_and(|(last, at)| *last == gist && is_recent(at)) {
+            let (process, ttl) = (ProcessId::current().clone(), self.ttl);
+            self.link.call(AnnounceRunner { process, ttl, release })?;
+            *announced = Some((gist, Instant::now()));
+        }
+        Ok(())
     }
 
     fn handed(&self) -> std::sync::MutexGuard<'_, HashSet<OperationId>> {
@@ -150,7 +161,6 @@ struct Dispatcher<'a> {
     every: Duration,
     /// When the last sweep began, and the request for one that it answered.
     swept: Option<(Instant, Option<Timestamp>)>,
-    runner: Option<(Arc<Runner>, Instant)>,
 }
 
 impl Dispatcher<'_> {
@@ -172,7 +182,8 @@ impl Dispatcher<'_> {
         if let Some(Rollout { id, wave, .. }) = latest.filter(Rollout::is_active)
             && !wave.iter().any(|operation| in_progress.contains(operation))
         {
-            link.call(AdvanceRollout { id, release: self.runner()?.blueprint.release.clone() })?;
+            let release = self.shared.latest.runner()?.blueprint.release.clone();
+            link.call(AdvanceRollout { id, release })?;
         }
         Ok(())
     }
@@ -189,7 +200,7 @@ impl Dispatcher<'_> {
         Ok(due)
     }
 
-    fn hand_out(&mut self, open: OpenOperation, sweeps: bool) -> Result<()> {
+    fn hand_out(&self, open: OpenOperation, sweeps: bool) -> Result<()> {
         let OpenOperation { ticket, holder, run } = open;
         let operation = ticket.operation.clone();
         if holder.is_some()
@@ -199,25 +210,11 @@ impl Dispatcher<'_> {
             return Ok(());
         }
         let job = match self.shared.outside {
-            None => Job::Run(ticket, self.runner()?),
+            None => Job::Run(ticket, self.shared.latest.runner()?),
             Some(_) if run.is_none() || sweeps => Job::Reconcile(ticket),
             Some(_) => return Ok(()),
         };
         self.shared.handed().insert(operation);
         self.jobs.send(job).or_failed("hand an operation to a thread")
-    }
-
-    /// A runner for the files as they are now, so that a new release needs no restart.
-    fn runner(&mut self) -> Result<Arc<Runner>> {
-        if let Some((runner, _)) = self.runner.as_ref().filter(|(_, at)| at.elapsed() < FRESH_FOR) {
-            return Ok(Arc::clone(runner));
-        }
-        let Shared { link, dir, holds, .. } = self.shared;
-        let loaded =
-            settings::require(dir).and_then(|read| Runner::new(link, read, Arc::clone(holds)));
-        // Those who wait for this server are told why nothing happens.
-        let runner =
-            loaded.or_else(|error| self.shared.announce(Err(error.clone())).and(Err(error)));
-        Ok(Arc::clone(&self.runner.insert((Arc::new(runner?), Instant::now())).0))
     }
 }

@@ -302,16 +302,15 @@ pub(crate) struct WorkerSettings {
     pub tags: Vec<String>,
 }
 
+/// What is left out, and credentials, come from `TEMPORAL_*` variables or Temporal's own file.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(not(feature = "temporal"), expect(dead_code, reason = "read by that engine"))]
 pub(crate) struct TemporalSettings {
-    /// `http://localhost:7233` by default; `https://` turns TLS on.
+    /// `localhost:7233` by default; `https://` turns TLS on.
     pub address: Option<String>,
     /// `default` by default.
     pub namespace: Option<String>,
-    /// `sprag-tenants` by default.
+    /// `sprag-tenants` by default. Each store needs its own.
     pub task_queue: Option<String>,
-    /// The environment variable that holds an API key.
-    pub api_key_env: Option<String>,
 }

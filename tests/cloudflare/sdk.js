@@ -54,19 +54,27 @@ assert.match(await (await fetch(exported.result?.signed_url ?? "")).text(), /CRE
 const place = { account_id, dispatch_namespace: "fleet" };
 const code = `export default { fetch: async (_, env) =>
   new Response(env.WORD + await env.DB.prepare("SELECT n FROM t").first("n")) }`;
-await scripts.update("shop", {
-  ...place,
-  metadata: {
-    main_module: "main.js",
-    compatibility_date: "2026-01-01",
-    tags: ["blue"],
-    bindings: [
-      { type: "d1", name: "DB", database_id: uuid },
-      { type: "secret_text", name: "WORD", text: "row " },
-    ],
-  },
-  files: [await toFile(Buffer.from(code), "main.js", { type: "application/javascript+module" })],
-});
+/** @type {Parameters<typeof scripts.update>[1]["metadata"]} */
+const metadata = {
+  main_module: "main.js",
+  compatibility_date: "2026-01-01",
+  tags: ["blue"],
+  bindings: [
+    { type: "d1", name: "DB", database_id: uuid },
+    { type: "secret_text", name: "WORD", text: "row " },
+  ],
+};
+const files = [
+  await toFile(Buffer.from(code), "main.js", { type: "application/javascript+module" }),
+];
+// Left to itself, this version of the SDK labels the form as JavaScript and spreads the metadata
+// over many fields. The API's documentation asks for one JSON part, so here the SDK checks only
+// the route, the metadata's types and the reply.
+await scripts.update(
+  "shop",
+  { ...place, metadata, files },
+  { headers: { "Content-Type": null }, body: { metadata: JSON.stringify(metadata), files } },
+);
 assert.equal(await (await fetch(`${front}/dispatch/fleet/shop/`)).text(), "row 1");
 assert.deepEqual((await scripts.settings.get("shop", place)).tags, ["blue"]);
 

@@ -55,6 +55,7 @@ pub(super) enum TenantCommand {
 
 pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
     let Command::Tenant(command) = command else {
+        crate::server::start_logging(tracing::Level::WARN);
         let ready = || note("Running tenants' steps for Temporal; Ctrl-C stops.");
         tenant::work_for_temporal(context.link()?, &context.dir()?, ready)?;
         return Ok(Report::new(serde_json::json!({}), ""));

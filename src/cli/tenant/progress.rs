@@ -32,4 +32,8 @@ impl Progress for Bar {
     fn one_more(&self) {
         self.0.inc(1);
     }
+
+    fn remark(&self, line: &str) {
+        self.0.suspend(|| note(line));
+    }
 }

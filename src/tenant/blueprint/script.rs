@@ -42,6 +42,7 @@ impl Script {
                 .with_hint("add one, or correct `migrations` in sprag.toml"));
         }
         names.sort();
+        refuse_misleading_numbers(&names)?;
         names.into_iter().map(|name| Self::read(&dir.join(&name), name, dialect)).collect()
     }
 
@@ -91,7 +92,28 @@ impl Script {
         self.name.starts_with(SEED_PREFIX)
     }
 
+    pub(in crate::tenant) fn file_name(&self) -> &str {
+        self.name.trim_start_matches(SEED_PREFIX)
+    }
+
     pub(in crate::tenant) fn bind(&self, tenant: &TenantId) -> impl Iterator<Item = String> {
         self.statements.iter().map(|statement| statement.bind(tenant))
     }
+}
+
+/// By name `10_b.sql` comes before `2_a.sql`, which its author is unlikely to have meant.
+fn refuse_misleading_numbers(sorted: &[String]) -> Result<()> {
+    fn numbered(name: &str) -> Option<(&str, u128)> {
+        let (prefix, rest) = name.split_at(name.find(|c: char| c.is_ascii_digit())?);
+        Some((prefix, rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?))
+    }
+    let misleads = |[first, next]: &&[String; 2]| match (numbered(first), numbered(next)) {
+        (Some(first), Some(next)) => first.0 == next.0 && first.1 > next.1,
+        _ => false,
+    };
+    let Some([first, next]) = sorted.array_windows().find(misleads) else { return Ok(()) };
+    let message = format!("migrations run in name order, which puts {first} before {next}");
+    Err(Error::invalid("migration_order", message).with_hint(
+        "pad the numbers with zeros; if some are applied, name the new file to sort last (90_, 91_)",
+    ))
 }

@@ -83,13 +83,23 @@ pub(super) struct Parsed<'a> {
 /// Splits a script. The error says what is left open, and on which line.
 pub(super) fn parse(source: &str, dialect: Dialect) -> Result<Parsed<'_>, String> {
     let (mut parsed, mut current, mut rest) = (Parsed::default(), Builder::default(), source);
+    // A missing quote pairs all the later ones wrongly, so the last to open is seldom the culprit.
+    let mut suspect = None;
     while !rest.is_empty() {
         let (token, length) = next_token(rest, dialect);
         let text = &rest[..length];
         match token {
             Token::Unclosed => {
-                let line = source[..source.len() - rest.len()].matches('\n').count() + 1;
-                return Err(format!("the quotation or comment on line {line} is never closed"));
+                let line =
+                    |rest: &str| source[..source.len() - rest.len()].matches('\n').count() + 1;
+                let earlier = suspect.map(|rest| format!(", or the one on line {},", line(rest)));
+                let (line, earlier) = (line(rest), earlier.unwrap_or_default());
+                return Err(format!(
+                    "the quotation or comment on line {line}{earlier} is never closed"
+                ));
+            }
+            Token::Quoted if text.starts_with('\'') && text.contains('\n') => {
+                suspect.get_or_insert(rest);
             }
             Token::Comment => parsed.comments.push(text),
             _ => {}

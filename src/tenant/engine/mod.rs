@@ -34,7 +34,7 @@ pub(super) fn outside(settings: &Settings) -> Result<Option<Box<dyn Outside>>> {
 
 /// Runs steps for Temporal until this process is told to stop.
 pub(crate) fn work_for_temporal(link: &Link, dir: &Path, ready: impl FnOnce()) -> Result<()> {
-    temporal::work(link, super::settings::require(dir)?, ready)
+    temporal::work(link, dir, ready)
 }
 
 /// Brings an open operation and its run into line: starts a run that was never started, and
@@ -82,8 +82,7 @@ pub(super) fn in_parallel<T: Sync, R: Send>(
 
 #[cfg(not(feature = "temporal"))]
 mod temporal {
-    use super::{Link, Outside, Result, Settings};
-    use crate::config::Config;
+    use super::{Link, Outside, Path, Result};
     use crate::error::Error;
     use crate::tenant::settings::TemporalSettings;
 
@@ -96,7 +95,7 @@ mod temporal {
         Err(not_built())
     }
 
-    pub(super) fn work(_: &Link, _: Config<Settings>, _: impl FnOnce()) -> Result<()> {
+    pub(super) fn work(_: &Link, _: &Path, _: impl FnOnce()) -> Result<()> {
         Err(not_built())
     }
 }

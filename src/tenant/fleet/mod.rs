@@ -13,7 +13,8 @@ use super::controller::requests::{CreateTenants, DeleteTenants, RetryTenants, Up
 use super::controller::shared::{AskToReconcile, ShowRunner};
 use super::controller::work::{ListOpenOperations, Ticket};
 use super::engine::{self, Outside, in_parallel};
-use super::records::{Adoption, MigrationRuling, Release, TenantId};
+use super::records::{Adoption, MigrationRuling, Release, Step, TenantId};
+use super::rollout::Rollout;
 use super::runner::{Holds, Left, PATIENCE, Runner};
 use super::settings;
 use super::status::{Operation, Tenant, TenantRow, TenantState};
@@ -42,6 +43,8 @@ pub(crate) enum Order {
 pub(crate) trait Progress: Sync {
     fn expect(&self, done: u64, total: u64, doing: &str);
     fn one_more(&self);
+    /// Something that the person who waits should know.
+    fn remark(&self, line: &str);
 }
 
 pub(crate) struct Fleet {
@@ -154,6 +157,7 @@ impl Fleet {
         if self.runner.is_none() {
             self.link.call(AskToReconcile {})?;
         }
+        let rollout = self.latest_rollout()?.filter(Rollout::is_active);
         let open = Page::collect(|after| self.link.call(ListOpenOperations { after }))?;
         let tickets: Vec<_> = open.into_iter().map(|open| open.ticket).collect();
         progress.expect(0, tickets.len() as u64, "");
@@ -167,7 +171,10 @@ impl Fleet {
         });
         // What someone else is working on is not stalled.
         tally.errors.retain(|error| error.class() != Class::Busy);
-        self.continue_rollout(&mut tally, progress).map(|()| tally)
+        if let Some(rollout) = rollout {
+            tally.rollout = Some(self.drive(rollout, &mut tally, progress)?);
+        }
+        Ok(tally)
     }
 
     fn each<R: Send>(&self, tickets: &[Ticket], work: impl Fn(&Ticket) -> R + Sync) -> Vec<R> {
@@ -189,7 +196,9 @@ impl Fleet {
             let mut trouble = self.dispatch(tickets).err();
             let mut watch = |ticket| match &trouble {
                 Some(error) => Err(error.clone()),
-                None => self.watch(ticket).inspect_err(|error| trouble = Some(error.clone())),
+                None => {
+                    self.watch(ticket, progress).inspect_err(|error| trouble = Some(error.clone()))
+                }
             };
             return tickets.iter().map(|ticket| ending(ticket, watch(ticket))).collect();
         };
@@ -220,16 +229,25 @@ impl Fleet {
     }
 
     /// Waits while a server or an outside engine carries an operation out.
-    fn watch(&self, ticket: &Ticket) -> Result<Tenant> {
-        let mut looked = Instant::now();
+    fn watch(&self, ticket: &Ticket, progress: &dyn Progress) -> Result<Tenant> {
+        let (mut looked, mut last_news) = (Instant::now(), None);
         self.poll(|| {
             let show = ShowTenant { id: ticket.tenant.clone() };
             let tenant = self.link.call_patiently(&show, PATIENCE)?;
             if let Some(outside) =
                 self.outside.as_ref().filter(|_| looked.elapsed() > LOOKUP_INTERVAL)
             {
+                let is_idle =
+                    ticket.open_in(&tenant).is_some_and(|open| open.step == Step::MarkRunning);
                 // If the engine cannot be asked just now, it may be at the next turn.
-                let _ = engine::reconcile(&self.link, &**outside, ticket);
+                let news = match engine::reconcile(&self.link, &**outside, ticket) {
+                    Err(error) => Some(error.to_string()),
+                    Ok(_) => is_idle.then(|| "no `sprag worker` has taken it up yet".into()),
+                };
+                if let Some(news) = news.filter(|news| last_news.as_ref() != Some(news)) {
+                    progress.remark(&format!("waiting for {}: {news}", ticket.operation));
+                    last_news = Some(news);
+                }
                 looked = Instant::now();
             }
             Ok(ticket.open_in(&tenant).is_none().then_some(tenant))

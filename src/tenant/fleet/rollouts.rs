@@ -59,18 +59,7 @@ impl Fleet {
         Ok(tally)
     }
 
-    pub(super) fn continue_rollout(
-        &self,
-        tally: &mut Tally,
-        progress: &dyn Progress,
-    ) -> Result<()> {
-        if let Some(rollout) = self.latest_rollout()?.filter(Rollout::is_active) {
-            tally.rollout = Some(self.drive(rollout, tally, progress)?);
-        }
-        Ok(())
-    }
-
-    fn latest_rollout(&self) -> Result<Option<Rollout>> {
+    pub(super) fn latest_rollout(&self) -> Result<Option<Rollout>> {
         let latest = ListRollouts { limit: Some(1), ..ListRollouts::default() };
         Ok(self.link.call_patiently(&latest, PATIENCE)?.items.pop())
     }
@@ -80,7 +69,7 @@ impl Fleet {
         self.link.call_patiently(&advance, PATIENCE)
     }
 
-    fn drive(
+    pub(super) fn drive(
         &self,
         rollout: Rollout,
         tally: &mut Tally,

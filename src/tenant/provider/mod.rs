@@ -173,6 +173,9 @@ impl Mark {
 /// The code of the error for a table that does not exist.
 pub(super) const NO_TABLE: &str = "no_such_table";
 
+const NO_TRANSACTION_HINT: &str =
+    "give that statement a file of its own, with the line `-- sprag:no-transaction`; then retry";
+
 /// A statement that the database refused.
 fn sql_error(message: String, lacks_table: bool) -> Error {
     if message.contains("UNIQUE constraint failed: _sprag_migrations") {

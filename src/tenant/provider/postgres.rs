@@ -10,7 +10,7 @@ use postgres::error::SqlState;
 use postgres::{Client, SimpleQueryMessage};
 use url::Url;
 
-use super::{Mark, Provider, Row, Session, Tracked, column, sql_error};
+use super::{Mark, NO_TRANSACTION_HINT, Provider, Row, Session, Tracked, column, sql_error};
 use crate::error::{Context, Error, Result};
 use crate::process::CommandLine;
 use crate::store::Postgres as Endpoint;
@@ -296,7 +296,7 @@ fn translate(error: postgres::Error) -> Error {
     } else if raced || classes.iter().any(|class| state.code().starts_with(class)) {
         passing("database_unavailable", message)
     } else if *state == SqlState::ACTIVE_SQL_TRANSACTION {
-        sql_error(message, false).with_hint("add the line `-- sprag:no-transaction`, then retry")
+        sql_error(message, false).with_hint(NO_TRANSACTION_HINT)
     } else {
         sql_error(message, *state == SqlState::UNDEFINED_TABLE)
     }

@@ -8,9 +8,10 @@ use std::time::Duration;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{Mark, Provider, Row, Session, Tracked, column, sql_error};
+use super::{Mark, NO_TRANSACTION_HINT, Provider, Row, Session, Tracked, column, sql_error};
 use crate::error::{Context, Error, Result};
 use crate::process::files;
+use crate::tenant::blueprint::sql::Statement;
 use crate::tenant::records::TenantDatabase;
 use crate::tenant::scope::{Environment, Scope, passing, timed_out};
 
@@ -195,7 +196,15 @@ impl Session for File {
 
     fn apply(&mut self, scope: &Scope, tracked: &Tracked) -> Result<()> {
         let statements = tracked.statements(scope);
-        self.limited(scope, |connection| commit(connection, &statements, !tracked.script.is_seed()))
+        let asks_for_wal =
+            |statement: &Statement| statement.opens_with(&["pragma", "journal_mode", "=", "wal"]);
+        self.limited(scope, |connection| {
+            // It cannot be turned on inside a transaction, and asking again there does no harm.
+            if tracked.script.statements.iter().any(asks_for_wal) {
+                query(connection, "PRAGMA journal_mode = WAL")?;
+            }
+            commit(connection, &statements, !tracked.script.is_seed())
+        })
     }
 }
 
@@ -220,7 +229,7 @@ fn commit(connection: &Connection, statements: &[String], rebuilds: bool) -> Res
 fn query(connection: &Connection, statement: &str) -> Result<Vec<Row>> {
     let rows = || {
         let mut statement = connection.prepare(statement)?;
-        let names: Vec<_> = statement.column_names().into_iter().map(str::to_owned).collect();
+        let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
         let rows = statement.query_map([], |row| {
             let cell =
                 |(index, name): (usize, &String)| Ok((name.clone(), text(row.get_ref(index)?)));
@@ -256,6 +265,9 @@ fn translate(error: rusqlite::Error) -> Error {
             | ErrorCode::DiskFull
             | ErrorCode::SystemIoFailure,
         ) => passing("database_unavailable", message),
+        _ if message.ends_with(" a transaction") => {
+            sql_error(message, false).with_hint(NO_TRANSACTION_HINT)
+        }
         _ => sql_error(message.clone(), message.starts_with("no such table")),
     }
 }

@@ -3,6 +3,7 @@
 mod faults;
 mod holds;
 mod hooks;
+mod latest;
 mod steps;
 mod tracking;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 pub(super) use holds::Holds;
+pub(super) use latest::Latest;
 
 use super::blueprint::{Blueprint, version_of};
 use super::controller::is_working;

@@ -249,7 +249,14 @@ impl<'a> Attempt<'a> {
             let error = if may_arrive { passing } else { Error::failed };
             return Err(error("verify_failed", message));
         }
+        let unchecked = blueprint.settings.verify.is_empty() && !self.scope.tenant.serviceable;
         if let Some(Tracker { history, .. }) = self.tracker()? {
+            let empty = blueprint.sql_seeds().find(|seed| history.wrote_nothing(seed));
+            if let Some(seed) = empty.filter(|_| unchecked) {
+                let message = format!("{} wrote no row", seed.file_name());
+                return Err(Error::failed("verify_failed", message)
+                    .with_hint("correct it, or say in `verify` what must be true; then retry"));
+            }
             let scripts = blueprint.migrations.iter().chain(blueprint.sql_seeds());
             let lacking = some_of(scripts.filter(|each| !history.has(each)).map(|each| &each.name));
             if !lacking.is_empty() {

@@ -52,6 +52,10 @@ impl History {
         })
     }
 
+    pub(super) fn wrote_nothing(&self, seed: &Script) -> bool {
+        self.0.get(&seed.name).is_some_and(|entry| entry.state == State::Empty)
+    }
+
     pub(super) fn version(&self, migrations: &[Script]) -> Option<Migrated> {
         version_of(migrations.iter().filter(|script| self.has(script)))
     }
@@ -66,8 +70,7 @@ impl History {
                 matches!(entry.state, State::Applied | State::Baseline) && !self.has(script)
             })
         };
-        let Some(Script { name, .. }) = all.into_iter().find(edited) else { return Ok(()) };
-        let name = name.trim_start_matches(SEED_PREFIX);
+        let Some(name) = all.into_iter().find(edited).map(Script::file_name) else { return Ok(()) };
         let message = format!("{name} was edited after it was applied: its checksum has changed");
         Err(Error::refused(EDITED, message)
             .with_hint(format!("restore {name}, put the change in a new file, and run this again")))
@@ -129,8 +132,7 @@ impl Tracker {
             }
         }
         for script in &due {
-            let name = script.name.trim_start_matches(SEED_PREFIX);
-            self.apply(scope, script).map_err(|error| error.within(name))?;
+            self.apply(scope, script).map_err(|error| error.within(script.file_name()))?;
         }
         Ok(due.len())
     }
@@ -142,7 +144,7 @@ impl Tracker {
     fn apply(&mut self, scope: &Scope, script: &Script) -> Result<()> {
         let intent = scope.tenant.operation.as_ref().map(|operation| &operation.intent);
         let ruling = intent.and_then(|intent| intent.ruling.as_ref());
-        let is_it = |name: &str| name == script.name.trim_start_matches(SEED_PREFIX);
+        let is_it = |name: &str| name == script.file_name();
         let in_doubt = self.history.0.get(&script.name).filter(|row| row.state == State::Started);
         // A ruling is about what earlier operations left, never about its own rerun.
         match in_doubt.map(|row| ruling.filter(|_| row.operation != scope.operation())) {
@@ -254,7 +256,7 @@ impl Tracker {
 }
 
 fn needs_a_person(scope: &Scope, script: &Script, cause: &str) -> Error {
-    let name = crate::process::text::shell_word(script.name.trim_start_matches(SEED_PREFIX));
+    let name = crate::process::text::shell_word(script.file_name());
     let message = format!("{cause}; it runs outside a transaction, so it may be half applied");
     Error::failed("migration_in_doubt", message).with_hint(format!(
         "look at the database. If the file is complete: `sprag tenant retry {id} --applied {name}`. \

@@ -87,9 +87,27 @@ fn a_table_is_rebuilt_without_losing_its_children() {
 }
 
 #[test]
+fn numbers_that_sort_out_of_order_are_refused() {
+    let project = Project::sqlite();
+    project.write("migrations/9_a.sql", "").write("migrations/10_b.sql", "");
+    project.run("tenant create acme").exits(1).says("puts 10_b.sql before 9_a.sql");
+}
+
+#[test]
+fn a_migration_may_turn_the_write_ahead_log_on() {
+    let project = Project::sqlite();
+    project.migration(3, "PRAGMA journal_mode=WAL;").migration(4, "VACUUM;");
+    project.run("tenant create acme").exits(5).says("004.sql").says("sprag:no-transaction");
+    project.migration(4, "-- sprag:no-transaction\nVACUUM;").run("tenant retry acme").exits(0);
+    assert_eq!(project.select("acme", "PRAGMA journal_mode"), ["wal"]);
+    assert_eq!(project.effects("acme"), "1 2 3 4 seed");
+}
+
+#[test]
 fn a_team_brings_its_own_tool_and_commands() {
     let project = Project::sqlite();
-    project.write("db/1.txt", "one").configure(
+    project.write("db/1.txt", "one");
+    project.configure(
         r#"migrations = { command = "echo $SPRAG_TENANT $DATABASE_URL >> log", path = "db" }
         seed = { command = "test -e tried || { touch tried; echo not yet; exit 1; }" }
         verify = { command = ["test", "-e", "log"] }"#,

@@ -59,7 +59,8 @@ fn what_is_not_verified_is_not_ready(project: &Project) {
         (&"failed".into(), &"verify_failed".into())
     );
     assert!(project.show("acme")["database"]["name"].is_string(), "what exists stays on record");
-    project.run("tenant connection acme").exits(3);
+    project.configure("verify = []").run("tenant retry acme").exits(5).says("wrote no row");
+    project.configure("").run("tenant connection acme").exits(3);
     project.run("tenant upgrade acme").exits(3).says("sprag tenant retry acme");
 
     // A seed that wrote nothing may be corrected. One that wrote something may not.

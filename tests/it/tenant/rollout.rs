@@ -79,7 +79,7 @@ fn a_rollout_never_ships_files_that_its_canary_did_not_have() {
     project.wait_until_held();
     drop(running);
     project.migration(4, "").write("go", "");
-    project.run("tenant reconcile").exits(3);
+    project.run("tenant reconcile").exits(5).says("--resume");
     project.run("tenant rollout").says("paused").says("changed while it ran");
     assert!(ids(7).iter().all(|tenant| !project.effects(tenant).contains('4')));
     project.run("tenant upgrade --resume").exits(0);

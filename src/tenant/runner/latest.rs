@@ -1,0 +1,37 @@
+//! For a process that outlives releases: a runner for the files as they are now.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::{Holds, Runner};
+use crate::control::Link;
+use crate::error::Result;
+use crate::tenant::settings;
+
+/// How long one reading of the files serves a queue of operations.
+const FRESH_FOR: Duration = Duration::from_millis(50);
+
+pub(in crate::tenant) struct Latest {
+    link: Link,
+    dir: PathBuf,
+    holds: Arc<Holds>,
+    loaded: Mutex<Option<(Arc<Runner>, Instant)>>,
+}
+
+impl Latest {
+    pub(in crate::tenant) fn new(link: &Link, dir: &Path, holds: Arc<Holds>) -> Self {
+        Self { link: link.clone(), dir: dir.into(), holds, loaded: Mutex::default() }
+    }
+
+    pub(in crate::tenant) fn runner(&self) -> Result<Arc<Runner>> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((runner, _)) = loaded.as_ref().filter(|(_, at)| at.elapsed() < FRESH_FOR) {
+            return Ok(Arc::clone(runner));
+        }
+        let config = settings::require(&self.dir)?;
+        let runner = Arc::new(Runner::new(&self.link, config, Arc::clone(&self.holds))?);
+        *loaded = Some((Arc::clone(&runner), Instant::now()));
+        Ok(runner)
+    }
+}
