@@ -1,5 +1,14 @@
-//! The change job.
+//! Governed changes to a stack: applies and state surgery, and recovery from their crashes.
+//!
+//! A change is a chain of attempts. Each is sealed, approved, claimed once and then ended.
+//! [`records`] are what the ledger holds of that, [`status`] is their fold, [`rules`] decide,
+//! the [`controller`] runs the rules in a transaction, and the [`runner`] drives the engine.
 
-use crate::control::Registry;
+pub(crate) mod controller;
+pub(crate) mod records;
+pub(crate) mod rules;
+pub(crate) mod runner;
+pub(crate) mod settings;
+pub(crate) mod status;
 
-pub(crate) fn register(_calls: &mut impl Registry) {}
+pub(crate) use controller::register;

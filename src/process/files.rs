@@ -79,6 +79,27 @@ pub(crate) fn reserve(file: &File, bytes: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// A file with this content and no name. On Linux nobody can change it any more.
+pub(crate) fn frozen(content: &[u8]) -> Result<File> {
+    let freeze = || -> io::Result<File> {
+        #[cfg(target_os = "linux")]
+        let mut file = {
+            use rustix::fs::{MemfdFlags, memfd_create};
+            File::from(memfd_create("sprag", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?)
+        };
+        #[cfg(not(target_os = "linux"))]
+        let mut file = tempfile::tempfile()?;
+        file.write_all(content)?;
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{SealFlags, fcntl_add_seals};
+            fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
+        }
+        io::Seek::rewind(&mut file).map(|()| file)
+    };
+    freeze().or_failed("hold a file in memory")
+}
+
 fn stage(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     let mut staged = NamedTempFile::new_in(parent(path))?;
     staged.as_file_mut().write_all(content)?;

@@ -15,4 +15,4 @@ pub(crate) use identity::is_running;
 pub(crate) use identity::{Liveness, ProcessId, host_name, user_at_host};
 pub(crate) use probe::{CommandLine, Evidence, Probe};
 pub(crate) use scrub::Scrubber;
-pub(crate) use signals::{interrupted, wait_for, watch_interrupts};
+pub(crate) use signals::{interrupted, take_interrupt, wait_for, watch_interrupts};

@@ -23,6 +23,11 @@ pub(crate) fn interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
 }
 
+/// Whether an interrupt has come since the last call. One that is taken counts as handled.
+pub(crate) fn take_interrupt() -> bool {
+    INTERRUPTED.swap(false, Ordering::Relaxed)
+}
+
 /// Polls until `ready` yields a value, or gives `None` once `limit` has passed.
 ///
 /// The pause is a small share of the time waited so far, so short waits end promptly and long

@@ -1,0 +1,108 @@
+//! Putting an approval on the record.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::book::Book;
+use crate::change::records::{Approval, AttemptId, Event, Kind, Party};
+use crate::change::status::{Consent, View};
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::{Error, Result};
+use crate::record::Signed;
+use crate::store::Tx;
+
+/// A loop of `apply --yes` and `recover` must come to a person in the end.
+const MOST_UNATTENDED_ATTEMPTS: u32 = 3;
+
+/// Hand in a signed approval.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Approve {
+    pub approval: Signed<Approval>,
+}
+
+impl Call for Approve {
+    const PATH: &'static str = "changes/approve";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Planner;
+    type Reply = View;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<View> {
+        let mut approver = Party::new(&self.approval.verify()?, caller)?;
+        let approval = &self.approval.statement;
+        let of = AttemptId { change: approval.change.clone(), attempt: approval.attempt };
+        let (mut book, view) = Book::of_attempt(tx, caller, &of)?;
+        view.obstacle().map_or(Ok(()), Err)?;
+        let (attempt, epoch) = (&view.change.latest, view.scene.epoch);
+        let by_hand = format!("sprag approve {}{}", of.change, Kind::flag(&attempt.needs));
+        let refuse = |code, message: &str| Err(Error::refused(code, message).with_hint(&by_hand));
+        if approval.review != attempt.review {
+            return refuse("wrong_approval", "that approval was made for another plan");
+        }
+        if approval.epoch.is_some_and(|signed_in| signed_in != epoch) {
+            return refuse(
+                "wrong_approval",
+                "that approval was made before the store was restored",
+            );
+        }
+        if approval.unattended && attempt.number > MOST_UNATTENDED_ATTEMPTS {
+            return refuse(
+                "too_many_attempts",
+                "--yes approves at most three attempts of a change",
+            );
+        }
+
+        let review = book.review(&attempt.sealed)?.statement;
+        approver.name = book.with_terms(&view.change, &review, &attempt.needs, |terms| {
+            terms.admit(&approver, &approval.allow)
+        })?;
+        let expires_at =
+            (approval.at.min(tx.now()) + review.rules.approval_expiry).min(attempt.expires_at);
+        if expires_at <= tx.now() {
+            return refuse(
+                "approval_expired",
+                &format!("the approval by {} expired at {expires_at}", approver.name),
+            );
+        }
+        let allow = approval.allow.clone();
+        let is_this = |given: &Consent| {
+            (&given.approver.key, &given.allow, given.expires_at, given.epoch)
+                == (&approver.key, &allow, expires_at, epoch)
+        };
+        if !attempt.approvals.iter().any(is_this) {
+            let consent =
+                Consent { record: None, approver: approver.clone(), allow, expires_at, epoch };
+            let quorum_until = book.quorum_with(&view.change, &review, consent);
+            let (of, approval) = (of.clone(), self.approval);
+            book.append(&Event::Approved {
+                of,
+                approval,
+                approver,
+                expires_at,
+                epoch,
+                quorum_until,
+            })?;
+        }
+        book.view(&of.change)
+    }
+}
+
+/// Ask what an attempt's approvals lack under the rules of this moment; null if nothing.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Tally {
+    pub of: AttemptId,
+}
+
+impl Call for Tally {
+    const PATH: &'static str = "changes/tally";
+    const MODE: Mode = Mode::Read;
+    const ROLE: Role = Role::Viewer;
+    type Reply = Option<Error>;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Option<Error>> {
+        let (book, View { change, .. }) = Book::of_attempt(tx, caller, &self.of)?;
+        let (attempt, review) = (&change.latest, book.review(&change.latest.sealed)?.statement);
+        book.with_terms(&change, &review, &attempt.needs, |terms| {
+            Ok(terms.until(&attempt.approvals).err())
+        })
+    }
+}

@@ -1,0 +1,197 @@
+//! The one claim that lets an attempt have effects.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::book::{Book, check_remark};
+use crate::change::records::{AttemptId, ChangeId, Event, Party, Review, Runner, State};
+use crate::change::rules::{gates, judge};
+use crate::change::status::{Change, Stack, View};
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::{Error, Result};
+use crate::lease::{Fence, Tenure};
+use crate::record::{Digest, Signed};
+use crate::store::Tx;
+
+/// Claim an approved attempt. Only the same nonce is ever answered twice.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Claim {
+    pub of: AttemptId,
+    /// The review that the runner has checked.
+    pub review: Digest,
+    pub nonce: String,
+    pub fence: Fence,
+    pub runner: Runner,
+}
+
+impl Call for Claim {
+    const PATH: &'static str = "changes/claim";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = View;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<View> {
+        let (mut book, view) = Book::of_attempt(tx, caller, &self.of)?;
+        self.fence.check(tx, &view.change.stack.subject())?;
+        let (attempt, nonce) = (&view.change.latest, Digest::of_bytes(self.nonce.as_bytes()));
+        if attempt.ended.is_none()
+            && attempt.claim.as_ref().is_some_and(|claim| claim.nonce == nonce)
+        {
+            return Ok(view);
+        }
+        view.obstacle().map_or(Ok(()), Err)?;
+        let Signed { statement: review, digest, .. } = book.review(&attempt.sealed)?;
+        if digest != self.review {
+            return Err(Error::refused("stale_plan", "the plan was sealed anew meanwhile")
+                .with_hint(format!("sprag show {}", self.of.change)));
+        }
+        book.check_free_for(&review)?;
+        book.stack.check_thawed()?;
+        let judgement = book.judge(&review, Some(&view.change))?;
+        if let Some(finding) = judgement.findings.first() {
+            let message =
+                [std::slice::from_ref(&finding.message), &finding.details].concat().join("\n  ");
+            return Err(Error::refused("stopped", message).with_hint("sprag plan"));
+        }
+        book.with_terms(&view.change, &review, &judgement.needs, |terms| {
+            terms.until(&attempt.approvals)?;
+            gates::check_before_claim(&review, &book.stack, self.fence.tenure, terms.rules)
+        })?;
+
+        let standing = book
+            .stack
+            .expectation
+            .as_ref()
+            .filter(|_| review.attempt == 1 && review.surgery.is_none());
+        book.append(&Event::Claimed {
+            of: self.of.clone(),
+            review: attempt.sealed.clone(),
+            approvals: attempt
+                .approvals
+                .iter()
+                .filter_map(|consent| consent.record.clone())
+                .collect(),
+            nonce,
+            tenure: self.fence.tenure,
+            runner: self.runner,
+            expectation: standing.map(|standing| standing.record.clone()),
+            protects: judge::escaping_protection(&review, &book.protection(&review)?),
+        })?;
+        book.sweep(&self.of.change)
+    }
+}
+
+impl Stack {
+    pub(crate) fn check_thawed(&self) -> Result<()> {
+        let Some(freeze) = &self.freeze else { return Ok(()) };
+        let message = format!(
+            "{} is frozen, by {} since {}: {}",
+            self.name, freeze.by, freeze.at, freeze.why
+        );
+        Err(Error::refused("frozen", message).with_hint("sprag thaw"))
+    }
+}
+
+/// Take over an attempt that was claimed in a store that is gone, in order to recover it.
+/// It can only add a hold: the attempt counts as spent.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Adopt {
+    pub review: Signed<Review>,
+    pub runner: Runner,
+    pub fence: Fence,
+}
+
+impl Call for Adopt {
+    const PATH: &'static str = "changes/adopt";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = View;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<View> {
+        let planner = Party { token: None, ..Party::new(&self.review.verify()?, caller)? };
+        let review = self.review.statement.clone();
+        self.fence.check(tx, &review.stack.subject())?;
+        let (mut book, of) = (Book::open(tx, caller, &review.stack)?, review.id());
+        let existing = tx.get::<Change>(&of.change)?;
+        let claimed =
+            existing.as_ref().and_then(|change| Some(change.last_claimed()?.0.number)).unwrap_or(0);
+        if claimed >= of.attempt {
+            return book.view(&of.change);
+        }
+        if claimed + 1 != of.attempt
+            || existing.as_ref().is_some_and(|change| change.stack != review.stack)
+        {
+            return Err(Error::refused(
+                "stale_plan",
+                "the export does not follow from this store's records",
+            ));
+        }
+        book.check_free_for(&review)?;
+        let mut judgement = book.judge(&review, existing.as_ref())?;
+        judgement.findings.clear();
+        let sealed = book.append(&Event::Sealed {
+            review: self.review.into(),
+            planner,
+            judgement,
+            replaces: None,
+        })?;
+        book.append(&Event::Claimed {
+            of: of.clone(),
+            review: sealed.reference(),
+            approvals: Vec::new(),
+            nonce: sealed.digest,
+            tenure: Tenure::default(),
+            runner: self.runner,
+            expectation: None,
+            protects: BTreeSet::new(),
+        })?;
+        book.append(&Event::RecoveryBegan { of: of.clone(), runner_gone: None })?;
+        book.view(&of.change)
+    }
+}
+
+/// Report that the state has moved under an unclaimed plan.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Void {
+    pub of: AttemptId,
+    pub why: String,
+}
+
+impl Call for Void {
+    const PATH: &'static str = "changes/void";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = View;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<View> {
+        check_remark("why", &self.why)?;
+        let (mut book, view) = Book::of_attempt(tx, caller, &self.of)?;
+        if view.state().is_live() {
+            book.append(&Event::Voided { of: self.of, why: self.why })?;
+        }
+        book.sweep(&view.change.id)
+    }
+}
+
+/// Ask a running apply to stop gracefully.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct AskCancel {
+    pub change: ChangeId,
+}
+
+impl Call for AskCancel {
+    const PATH: &'static str = "changes/cancel";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = View;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<View> {
+        let (mut book, view) = Book::of_change(tx, caller, &self.change)?;
+        if view.state() == State::Applying && !view.change.latest.cancel_asked {
+            book.append(&Event::CancelAsked { of: view.id() })?;
+        }
+        book.view(&self.change)
+    }
+}

@@ -1,0 +1,174 @@
+//! What stands on a stack between changes: an expectation, a freeze, and the word on its gates.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::book::{Book, approval_rules, check_remark};
+use crate::change::records::{ChangeId, Event, GateRun, Party, Rules, Ruling, StackName};
+use crate::change::rules::gates;
+use crate::change::status::Scene;
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::{Error, Result};
+use crate::lease::Fence;
+use crate::process::text::some_of;
+use crate::record::Signed;
+use crate::store::Tx;
+use crate::tofu::Counts;
+
+/// Set or clear a stack's standing expectation.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Expect {
+    pub stack: StackName,
+    pub expected: Expected,
+    pub why: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Expected {
+    Counts(Counts),
+    /// The counts, addresses and actions of this change's plan.
+    Like(ChangeId),
+    Nothing,
+}
+
+impl Call for Expect {
+    const PATH: &'static str = "stacks/expect";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = Scene;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Scene> {
+        let (mut book, why) = (Book::open(tx, caller, &self.stack)?, self.why);
+        check_remark("--why", &why)?;
+        let (counts, pinned) = match self.expected {
+            Expected::Counts(counts) => (counts, None),
+            Expected::Like(id) => {
+                let change = book.view(&id)?.change;
+                let first = change.earlier.first().unwrap_or(&change.latest);
+                (first.counts, Some(first.sealed.clone()))
+            }
+            Expected::Nothing => {
+                if book.stack.expectation.is_some() {
+                    book.append(&Event::ExpectationCleared { why })?;
+                }
+                return book.scene();
+            }
+        };
+        let standing = book.stack.expectation.as_ref();
+        if standing.is_none_or(|standing| {
+            (standing.counts, &standing.pinned, &standing.remark.why) != (counts, &pinned, &why)
+        }) {
+            book.append(&Event::Expected { counts, pinned, why })?;
+        }
+        book.scene()
+    }
+}
+
+/// Stop all applies on a stack, or allow them again.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Freeze {
+    pub stack: StackName,
+    pub frozen: bool,
+    pub why: String,
+}
+
+impl Call for Freeze {
+    const PATH: &'static str = "stacks/freeze";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = Scene;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Scene> {
+        let (mut book, why) = (Book::open(tx, caller, &self.stack)?, self.why);
+        check_remark("--why", &why)?;
+        match (&book.stack.freeze, self.frozen) {
+            (Some(freeze), true) if freeze.why == why => {}
+            (None, false) => {}
+            (_, true) => drop(book.append(&Event::Frozen { why })?),
+            (_, false) => drop(book.append(&Event::Thawed { why })?),
+        }
+        book.scene()
+    }
+}
+
+/// Record a run of a gate. Only one under the lease of a claim counts for that claim.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct RecordGate {
+    pub stack: StackName,
+    pub change: Option<ChangeId>,
+    pub run: GateRun,
+    pub fence: Option<Fence>,
+}
+
+impl Call for RecordGate {
+    const PATH: &'static str = "stacks/record-gate";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Operator;
+    type Reply = Scene;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Scene> {
+        let mut book = Book::open(tx, caller, &self.stack)?;
+        let lease = self.fence.map(|fence| fence.check(tx, &self.stack.subject())).transpose()?;
+        let change = self.change.filter(|id| book.stack.open.contains_key(id));
+        book.append(&Event::GateRan {
+            change,
+            run: self.run,
+            tenure: lease.map(|lease| lease.tenure),
+        })?;
+        book.scene()
+    }
+}
+
+/// Close a ruling gate.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Rule {
+    pub ruling: Signed<Ruling>,
+    /// The ruler's own. Each claim checks the ruling again, by the rules of its review.
+    pub rules: Rules,
+}
+
+impl Call for Rule {
+    const PATH: &'static str = "stacks/rule";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Planner;
+    type Reply = Scene;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Scene> {
+        let mut ruler = Party::new(&self.ruling.verify()?, caller)?;
+        let (ruling, all) = (&self.ruling.statement, &self.rules.gates);
+        check_remark("--decision", &ruling.decision)?;
+        let mut book = Book::open(tx, caller, &ruling.stack)?;
+        let refuse = |code, why: String| {
+            Err(Error::refused(code, format!("gate `{}` {why}", ruling.gate))
+                .with_hint("sprag gate list"))
+        };
+        let Some(gate) =
+            all.iter().find(|gate| gate.ruling && gate.definition() == ruling.definition)
+        else {
+            return refuse("no_such_gate", "is no ruling gate as it is defined now".into());
+        };
+        if Some(ruling.at) < book.stack.verified_at {
+            return refuse(
+                "spent",
+                "was ruled on for a change that has been verified since".into(),
+            );
+        }
+        let awaited = some_of(gates::awaited(gate, all, &book.stack).map(|before| &before.name));
+        if !awaited.is_empty() {
+            return refuse("gate_blocked", format!("is after {awaited}, which must pass first"));
+        }
+        let floors = book.floors()?;
+        ruler.name = gates::check_ruler(
+            gate,
+            &ruler,
+            &approval_rules(&self.rules.approval, &floors),
+            tx.now(),
+        )?;
+        let given = book.stack.note_on(gate).map(|note| (note.ruler.as_ref(), &note.summary));
+        if given != Some((Some(&ruler), &ruling.decision)) {
+            book.append(&Event::Ruled { ruling: self.ruling, ruler })?;
+        }
+        book.scene()
+    }
+}

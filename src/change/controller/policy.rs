@@ -1,0 +1,122 @@
+//! Rules that the store sets for stacks by pattern, and that no checkout can lower.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::change::records::{ApprovalRule, StackName};
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::{Error, Result};
+use crate::record::Record;
+use crate::store::{Chain, Fold, Page, Projection, Select, Tx};
+use crate::tofu::Patterns;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Floor {
+    pub protect: Vec<String>,
+    pub approval: ApprovalRule,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Policy {
+    /// A glob of stack names.
+    pub pattern: String,
+    /// None once removed.
+    pub floor: Option<Floor>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", content = "body", rename_all = "snake_case")]
+pub(crate) enum PolicyEvent {
+    PolicySet { floor: Option<Floor> },
+}
+
+impl Projection for Policy {
+    const KIND: &'static str = "policy";
+
+    fn name(&self) -> String {
+        self.pattern.clone()
+    }
+
+    fn state(&self) -> String {
+        if self.floor.is_some() { "set" } else { "removed" }.to_owned()
+    }
+}
+
+impl Fold for Policy {
+    type Event = PolicyEvent;
+
+    fn initial(pattern: &str) -> Result<Self> {
+        Ok(Self { pattern: pattern.to_owned(), floor: None })
+    }
+
+    fn apply(&mut self, PolicyEvent::PolicySet { floor }: &PolicyEvent, _: &Record) {
+        self.floor.clone_from(floor);
+    }
+}
+
+fn page(tx: &Tx, after: Option<&str>) -> Result<Page<Policy>> {
+    tx.list(Select { state: Some("set"), after, ..Select::default() })
+}
+
+pub(super) fn floors(tx: &Tx, stack: &StackName) -> Result<Vec<Floor>> {
+    let mut floors = Vec::new();
+    for Policy { pattern, floor } in Page::collect(|after| page(tx, after.as_deref()))? {
+        if Patterns::new([pattern])?.matches(stack) {
+            floors.extend(floor);
+        }
+    }
+    Ok(floors)
+}
+
+/// Set the floor for the stacks that a pattern matches, or remove it.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct SetPolicy {
+    pub pattern: String,
+    pub floor: Option<Floor>,
+}
+
+impl Call for SetPolicy {
+    const PATH: &'static str = "policies/set";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Admin;
+    type Reply = Policy;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<Policy> {
+        self.pattern.parse::<StackName>()?;
+        Patterns::new([&self.pattern])?;
+        let mut chain = Chain::<Policy>::open(tx, &self.pattern)?;
+        match &self.floor {
+            Some(floor) => Patterns::new(&floor.protect).and(floor.approval.check())?,
+            None if chain.head().is_none() => {
+                return Err(Error::missing(
+                    "no_such_policy",
+                    format!("there is no policy for {}", self.pattern),
+                )
+                .with_hint("sprag policy list"));
+            }
+            None => {}
+        }
+        if chain.floor != self.floor {
+            chain.append(&caller.name, &PolicyEvent::PolicySet { floor: self.floor })?;
+        }
+        Ok(chain.into_status())
+    }
+}
+
+/// List the policies by pattern.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ListPolicies {
+    pub after: Option<String>,
+}
+
+impl Call for ListPolicies {
+    const PATH: &'static str = "policies/list";
+    const MODE: Mode = Mode::Read;
+    const ROLE: Role = Role::Viewer;
+    type Reply = Page<Policy>;
+
+    fn handle(self, tx: &Tx, _: &Caller) -> Result<Page<Policy>> {
+        page(tx, self.after.as_deref())
+    }
+}

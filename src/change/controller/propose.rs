@@ -1,0 +1,144 @@
+//! Putting a plan on the record.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::book::Book;
+use super::pieces;
+use crate::change::records::{ChangeId, Event, Part, Party, Review, State};
+use crate::change::rules::expectation::Difference;
+use crate::change::rules::gates;
+use crate::change::status::{Change, Consent, View};
+use crate::control::{Call, Caller, Mode, Role};
+use crate::error::{Error, Result};
+use crate::lease::Fence;
+use crate::record::Signed;
+use crate::store::Tx;
+
+/// Seal a plan: a new change, or a residual of one.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Propose {
+    pub review: Signed<Review>,
+    /// How often the stack had moved when planning began.
+    pub moves: u64,
+    /// A residual is sealed under the stack's lease.
+    pub fence: Option<Fence>,
+    /// A stale plan with the same inputs and effects, whose approvals are to carry over.
+    pub replaces: Option<ChangeId>,
+    /// It comes from a bundle, so whoever hands it in is not its planner.
+    pub relayed: bool,
+}
+
+impl Call for Propose {
+    const PATH: &'static str = "changes/propose";
+    const MODE: Mode = Mode::Write;
+    const ROLE: Role = Role::Planner;
+    type Reply = View;
+
+    fn handle(self, tx: &Tx, caller: &Caller) -> Result<View> {
+        let mut planner = Party::new(&self.review.verify()?, caller)?;
+        if self.relayed {
+            // Only an operator could have chosen to apply it anyway.
+            caller.require(Role::Operator)?;
+            planner.token = None;
+        }
+        let review = &self.review.statement;
+        let (id, mut book) = (review.change.clone(), Book::open(tx, caller, &review.stack)?);
+        let existing = tx.get::<Change>(&id)?;
+        if existing
+            .iter()
+            .flat_map(Change::attempts)
+            .any(|attempt| attempt.review == self.review.digest)
+        {
+            return book.view(&id);
+        }
+        review.rules.approval.check()?;
+        gates::in_order(review.rules.gates.clone())?;
+        check_place(review, existing.as_ref(), self.fence.as_ref(), tx)?;
+        book.check_free_for(review)?;
+        if self.moves != book.stack.moves {
+            return Err(Error::refused(
+                "stale_plan",
+                "the state moved while this was being planned",
+            )
+            .with_hint("run the same command again"));
+        }
+
+        let judgement = book.judge(review, existing.as_ref())?;
+        let replaced = self.replaces.as_ref().map(|old| book.view(old)).transpose()?;
+        if let Some(old) = &replaced {
+            check_equivalent(old, &book.review(&old.change.latest.sealed)?.statement, review)?;
+            planner = old.change.latest.planner.clone();
+        }
+        tx.delete_blobs(&pieces::blobs_of_attempt(&review.id()))?;
+        let (review, replaces) = (Box::new(self.review.clone()), self.replaces.clone());
+        book.append(&Event::Sealed { review, planner, judgement, replaces })?;
+        for consent in replaced.iter().flat_map(|old| &old.change.latest.approvals) {
+            carry_over(&mut book, consent, &self.review.statement)?;
+        }
+        book.sweep(&id)
+    }
+}
+
+/// A first attempt starts a change; any other follows that change's last claim.
+fn check_place(
+    review: &Review,
+    existing: Option<&Change>,
+    fence: Option<&Fence>,
+    tx: &Tx,
+) -> Result<()> {
+    let fits = match (existing.map(|change| (change, change.last_claimed())), fence) {
+        (None, _) => review.attempt == 1 && review.follows.is_none(),
+        (Some((change, Some((attempt, claim)))), Some(fence)) => {
+            fence.check(tx, &change.stack.subject())?;
+            (&change.stack, change.surgery.is_some()) == (&review.stack, review.surgery.is_some())
+                && !change.abandoned
+                && attempt.ending.is_some()
+                && attempt.ended.is_some_and(State::is_recoverable)
+                && (review.attempt, review.follows.as_ref())
+                    == (attempt.number + 1, Some(&claim.record))
+        }
+        _ => false,
+    };
+    let message =
+        format!("this plan does not follow from what change {} has on record", review.change);
+    fits.then_some(()).ok_or_else(|| {
+        Error::refused("stale_plan", message).with_hint(format!("sprag show {}", review.change))
+    })
+}
+
+fn check_equivalent(old: &View, approved: &Review, new: &Review) -> Result<()> {
+    let equivalent = old.state() == State::Stale
+        && !old.change.replaced
+        && (&approved.stack, approved.attempt, &approved.rules)
+            == (&new.stack, new.attempt, &new.rules)
+        && approved.surgery.is_none()
+        && new.surgery.is_none()
+        && approved.seal.moved(&new.seal, Part::ALL).is_empty()
+        && approved.plan.invocations == new.plan.invocations
+        && Difference::between(&approved.plan, &new.plan, true).is_empty();
+    let message = format!("the approvals of change {} do not cover this plan", old.change.id);
+    equivalent
+        .then_some(())
+        .ok_or_else(|| Error::refused("not_equivalent", message).with_hint("sprag plan"))
+}
+
+/// The old signature goes on the record again, unchanged and with its old expiry.
+fn carry_over(book: &mut Book, consent: &Consent, review: &Review) -> Result<()> {
+    let Some(record) = &consent.record else { return Ok(()) };
+    if let Event::Approved { approval, approver, expires_at, epoch, .. } =
+        book.tx.resolve(record)?.into_event()?
+    {
+        let quorum_until =
+            book.quorum_with(&book.view(&review.change)?.change, review, consent.clone());
+        book.append(&Event::Approved {
+            of: review.id(),
+            approval,
+            approver,
+            expires_at,
+            epoch,
+            quorum_until,
+        })?;
+    }
+    Ok(())
+}

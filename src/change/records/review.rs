@@ -1,0 +1,130 @@
+//! The review: everything that an approval stands for.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ApprovalRule, AttemptId, ChangeId, Gate, GateRun, Kind, Seal, StackName, When};
+use crate::record::{Digest, Duration, Reference, Statement, Timestamp};
+use crate::tofu::{Address, Counts, Effect, Plan, StateMark};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Review {
+    pub stack: StackName,
+    pub change: ChangeId,
+    pub attempt: u32,
+    /// For a residual, the claim before it.
+    pub follows: Option<Reference>,
+    pub planned_at: Timestamp,
+    /// Of the plan file or, in surgery, of the edited state.
+    pub artifact: Digest,
+    /// A keyed digest of the private inputs.
+    pub inputs: String,
+    pub seal: Seal,
+    /// The state that it was made from.
+    pub state: StateMark,
+    /// In surgery, the trial plan.
+    pub plan: Plan,
+    pub surgery: Option<Surgery>,
+    pub expect: Option<Counts>,
+    pub unmatched_targets: Vec<String>,
+    pub rules: Rules,
+    /// The runs of its plan gates.
+    pub gates: Vec<GateRun>,
+    pub stage: Option<String>,
+    /// The rest is recorded and not checked.
+    pub arguments: Vec<String>,
+    pub dir: String,
+    pub workspace: String,
+    pub engine: String,
+    pub commit: Option<String>,
+}
+
+impl Statement for Review {
+    const KIND: &'static str = "review";
+}
+
+impl Review {
+    pub(crate) fn id(&self) -> AttemptId {
+        AttemptId { change: self.change.clone(), attempt: self.attempt }
+    }
+
+    /// What the attempt itself does. Surgery only shows its trial plan, and never applies it.
+    pub(crate) fn effects(&self) -> &[Effect] {
+        self.surgery.as_ref().map_or(&self.plan.effects, |surgery| &surgery.edits)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.surgery
+            .as_ref()
+            .map_or_else(|| self.plan.is_empty(), |surgery| surgery.edits.is_empty())
+    }
+
+    /// Gates guard what providers do, so surgery has none.
+    pub(crate) fn gates(&self) -> &[Gate] {
+        if self.surgery.is_some() { &[] } else { &self.rules.gates }
+    }
+
+    pub(crate) fn gates_at(&self, when: When) -> impl Iterator<Item = &Gate> {
+        self.gates().iter().filter(move |gate| gate.when == Some(when))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Surgery {
+    /// Such as `state set`.
+    pub operation: String,
+    /// What changes in the state.
+    pub edits: Vec<Effect>,
+    /// The plan without the edit; none if the state is too broken to plan.
+    pub before: Option<Plan>,
+    /// The unverified change that it works inside.
+    pub mends: Option<ChangeId>,
+}
+
+/// The rules of the checkout that planned.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rules {
+    pub protect: Vec<String>,
+    pub approval: ApprovalRule,
+    pub approval_expiry: Duration,
+    pub expiry: Duration,
+    /// Each after those that it waits for.
+    pub gates: Vec<Gate>,
+}
+
+/// What the rules make of a review.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Judgement {
+    /// Any finding stops the plan.
+    pub findings: Vec<Finding>,
+    pub needs: BTreeSet<Kind>,
+    /// Why it needs `repeat` or `beyond`.
+    pub cautions: Vec<String>,
+}
+
+impl Judgement {
+    pub(crate) fn verdict(&self) -> &'static str {
+        if self.findings.is_empty() { "pass" } else { "stop" }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Finding {
+    pub code: String,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<Address>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+}
+
+impl Finding {
+    pub(crate) fn new(code: &str, message: String) -> Self {
+        Self { code: code.to_owned(), message, address: None, details: Vec::new() }
+    }
+}

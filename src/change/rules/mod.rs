@@ -1,0 +1,9 @@
+//! The rules of a change, as pure functions.
+
+pub(crate) mod assess;
+pub(crate) mod expectation;
+pub(crate) mod gates;
+pub(crate) mod judge;
+pub(crate) mod order;
+pub(crate) mod quorum;
+pub(crate) mod tolerate;

@@ -1,0 +1,129 @@
+//! Whose approval counts, and whether there are enough.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ssh_key::HashAlg;
+
+use crate::change::records::{ApprovalRule, ChangeId, Kind, Party};
+use crate::change::status::Consent;
+use crate::error::{Error, Result};
+use crate::process::text::counted;
+use crate::record::Timestamp;
+
+/// An attempt's approvals are judged against these.
+pub(crate) struct Terms<'a> {
+    pub change: &'a ChangeId,
+    /// The checkout's rule and the server's. Each must be met by itself.
+    pub rules: &'a [&'a ApprovalRule],
+    pub planner: &'a Party,
+    pub needs: &'a BTreeSet<Kind>,
+    pub now: Timestamp,
+    pub epoch: i64,
+}
+
+impl Terms<'_> {
+    fn approve_command(&self) -> String {
+        format!("sprag approve {}{}", self.change, Kind::flag(self.needs))
+    }
+
+    /// Refuses an approval that would count under no rule; otherwise gives the approver's name.
+    pub(crate) fn admit(&self, approver: &Party, allow: &BTreeSet<Kind>) -> Result<String> {
+        if !self.needs.is_subset(allow) {
+            let missing = Kind::list(self.needs.difference(allow));
+            return Err(Error::refused(
+                "not_allowed",
+                format!("this plan needs an approval that allows {missing}"),
+            )
+            .with_hint(format!(
+                "if that is what you mean, run this again with{}",
+                Kind::flag(self.needs)
+            )));
+        }
+        // A rule that takes any key from anybody admits nobody by itself.
+        let strict: Vec<_> =
+            self.rules.iter().filter(|rule| rule.signers.is_some() || !rule.by_planner).collect();
+        let listed = strict.iter().any(|rule| rule.signers.is_some());
+        let strict = strict.into_iter().filter(|rule| rule.signers.is_some() == listed);
+        let names = strict
+            .map(|rule| self.person(rule, approver).map(|name| (rule.signers.is_some(), name)));
+        match names.reduce(Result::or).transpose()? {
+            Some((true, name)) => Ok(name),
+            _ => Ok(approver.name.clone()),
+        }
+    }
+
+    /// Who a party is under one rule.
+    fn person(&self, rule: &ApprovalRule, party: &Party) -> Result<String> {
+        let (key, signers) = (party.public_key()?, rule.allowed()?);
+        let fingerprint = key.fingerprint(HashAlg::Sha256).to_string();
+        let person = match &signers {
+            None => fingerprint,
+            Some(signers) => {
+                signers.principal(&key, self.now).map(str::to_owned).ok_or_else(|| {
+                    Error::refused(
+                        "unknown_signer",
+                        format!("the key {fingerprint} is not among the signers"),
+                    )
+                    .with_hint(format!("{} --key FILE", self.approve_command()))
+                })?
+            }
+        };
+        let planners_key = self.planner.public_key()?;
+        let planned = party.key == self.planner.key
+            || party.token.is_some() && party.token == self.planner.token
+            || signers
+                .is_some_and(|signers| signers.principal(&planners_key, self.now) == Some(&person));
+        if planned && !rule.by_planner {
+            return Err(Error::refused(
+                "self_approval",
+                "whoever planned a change may not approve it",
+            )
+            .with_hint(format!("ask another signer for `{}`", self.approve_command())));
+        }
+        Ok(person)
+    }
+
+    /// Until when the approvals meet every rule, or why they do not now.
+    pub(crate) fn until(&self, approvals: &[Consent]) -> Result<Timestamp> {
+        let fits = |consent: &&Consent| self.needs.is_subset(&consent.allow);
+        let stands =
+            |consent: &&Consent| consent.epoch == self.epoch && self.now < consent.expires_at;
+        let mut until = Timestamp::from_millis(i64::MAX);
+        for rule in self.rules {
+            let mut people = BTreeMap::<_, Timestamp>::new();
+            for consent in approvals.iter().filter(fits).filter(stands) {
+                if let Ok(person) = self.person(rule, &consent.approver) {
+                    let latest = people.entry(person).or_default();
+                    *latest = consent.expires_at.max(*latest);
+                }
+            }
+            let mut expiries: Vec<_> = people.into_values().collect();
+            expiries.sort_by(|a, b| b.cmp(a));
+            match expiries.get(rule.quorum.saturating_sub(1) as usize) {
+                Some(expiry) => until = until.min(*expiry),
+                None => return Err(self.shortfall(expiries.len(), rule, approvals)),
+            }
+        }
+        Ok(until)
+    }
+
+    fn shortfall(&self, have: usize, rule: &ApprovalRule, approvals: &[Consent]) -> Error {
+        let mut message = format!(
+            "change {} has {have} of {}",
+            self.change,
+            counted(rule.quorum as usize, "approval")
+        );
+        let mut code = "not_approved";
+        if approvals.iter().any(|consent| consent.epoch != self.epoch) {
+            message += "; those from before the store was restored are void";
+        } else if let Some(lapsed) = approvals.iter().find(|consent| consent.expires_at <= self.now)
+        {
+            code = "approval_expired";
+            message += &format!(
+                "; the approval by {} expired at {}",
+                lapsed.approver.name, lapsed.expires_at
+            );
+        }
+        Error::refused(code, message).with_hint(self.approve_command())
+    }
+}

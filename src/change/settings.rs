@@ -1,0 +1,204 @@
+//! What `sprag.toml` says about changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::records::{ApprovalRule, Gate, Rules};
+use super::rules::{gates, order};
+use crate::config::{self, Config};
+use crate::error::{Context, Error, Result};
+use crate::process::text;
+use crate::record::Duration;
+use crate::tofu::Patterns;
+
+/// The settings of sprag.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Settings {
+    /// Globs of addresses that no change may delete, replace or forget.
+    pub protect: Vec<String>,
+    /// Perpetual differences that do not keep a change from being verified, as globs of
+    /// `ADDRESS.ATTR` or `output.NAME`.
+    pub tolerate: Vec<String>,
+    /// Globs of environment variables to seal, beside the built-in ones.
+    pub bind_env: Vec<String>,
+    /// Globs of environment variables to leave out of the seal.
+    pub unbind_env: Vec<String>,
+    /// Globs of files in the stack's directory that travel with a plan.
+    pub artifacts: Vec<String>,
+    /// The age or SSH public keys that can open bundles, beside the signers'.
+    pub recipients: Vec<String>,
+    /// How long a plan can be applied. The default is "7d".
+    pub expiry: Option<Duration>,
+    /// How long an apply may run before it is interrupted. The default is no limit.
+    pub time_limit: Option<Duration>,
+    pub approval: ApprovalSettings,
+    pub gate: Vec<Gate>,
+    pub stage: Vec<Stage>,
+    /// Read by the tenant commands.
+    #[schemars(skip)]
+    #[serde(rename = "tenants")]
+    _tenants: Option<IgnoredAny>,
+}
+
+/// Who must approve a change.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct ApprovalSettings {
+    signers: Option<Signers>,
+    /// How many different signers must approve. The default is 1.
+    quorum: Option<u32>,
+    /// Whether the planner may approve. The default is true.
+    #[serde(rename = "self")]
+    by_planner: Option<bool>,
+    /// How long an approval lasts. The default is "24h".
+    expiry: Option<Duration>,
+}
+
+/// The keys that may approve, in the format of git's allowed_signers.
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "expected the path of an allowed_signers file, or a list of its lines"
+)]
+enum Signers {
+    File(PathBuf),
+    Lines(Vec<String>),
+}
+
+/// A stack, or a targeted slice of one, in the order of `sprag run`.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Stage {
+    pub name: String,
+    /// A directory or a glob of directories, from this file. The default is this file's own.
+    #[serde(default)]
+    pub dir: String,
+    /// Stages that must have receipts before this one is planned.
+    #[serde(default)]
+    pub after: Vec<String>,
+    /// Flags for the engine, such as "-target=module.net".
+    #[serde(default, alias = "arguments")]
+    pub args: Vec<String>,
+    /// Names of [[gate]]s, which then hold only for the stages that name them.
+    #[serde(default)]
+    gates: Vec<String>,
+    /// Gates of this stage alone.
+    #[serde(default)]
+    gate: Vec<Gate>,
+}
+
+impl Stage {
+    /// The directories that it stands for, in order.
+    pub(crate) fn dirs(&self, root: &Path) -> Result<Vec<PathBuf>> {
+        let mut dirs = vec![root.to_owned()];
+        for part in Path::new(&self.dir) {
+            let Some(glob) = part.to_str().filter(|part| part.contains(['*', '?', '{'])) else {
+                dirs.iter_mut().for_each(|dir| dir.push(part));
+                continue;
+            };
+            let glob = Patterns::new([glob])?;
+            let wanted = |name: &str| !name.starts_with('.') && glob.matches(name);
+            let entries = dirs.iter().flat_map(std::fs::read_dir).flatten().flatten();
+            let entries = entries.filter(|entry| wanted(&entry.file_name().to_string_lossy()));
+            dirs = entries.map(|entry| entry.path()).collect();
+        }
+        let dirs = dirs.iter().filter(|dir| dir.is_dir()).flat_map(|dir| dir.canonicalize());
+        Ok(dirs.collect::<BTreeSet<_>>().into_iter().collect())
+    }
+}
+
+impl Settings {
+    /// The checked settings that govern `dir`.
+    pub(crate) fn load(dir: &Path) -> Result<Config<Self>> {
+        let config = config::load::<Self>(dir)?;
+        let file = config.root.join(config::FILE_NAME);
+        config.settings.check().map_err(|error| {
+            Error::invalid("bad_config", format!("{}: {error}", file.display()))
+                .with_hint("correct that file; `sprag schema` lists every key")
+        })?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        for globs in
+            [&self.protect, &self.tolerate, &self.bind_env, &self.unbind_env, &self.artifacts]
+        {
+            Patterns::new(globs)?;
+        }
+        gates::in_order(self.gate.clone())?;
+        order::topological("stage", self.stage.clone(), |stage| (&stage.name, &stage.after))?;
+        for stage in &self.stage {
+            if let Some(name) =
+                stage.gates.iter().find(|name| self.gate.iter().all(|g| g.name != **name))
+            {
+                let message =
+                    format!("stage `{}` names the gate `{name}`, which is not defined", stage.name);
+                return Err(Error::invalid("bad_config", message));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Config<Settings> {
+    /// The rules for a change in `dir`. Outside `sprag run`, the gates of every stage in that
+    /// directory hold, so that applying by hand is no way around them.
+    pub(crate) fn rules(&self, dir: &Path, stage: Option<&str>) -> Result<Rules> {
+        let settings = &self.settings;
+        let staged =
+            |gate: &&Gate| settings.stage.iter().any(|stage| stage.gates.contains(&gate.name));
+        let common = settings.gate.iter().filter(|gate| !staged(gate));
+        let mut gates: Vec<Gate> = common.cloned().collect();
+        self.add_stage_gates(dir, stage, &mut gates)?;
+        let above = self.root.parent().filter(|_| !self.root.join(".git").exists());
+        if let Some(file) = above.and_then(config::find) {
+            Settings::load(file.parent().unwrap_or(dir))?
+                .add_stage_gates(dir, stage, &mut gates)?;
+        }
+        Ok(Rules {
+            protect: settings.protect.clone(),
+            approval: self.approval()?,
+            approval_expiry: settings.approval.expiry.unwrap_or(Duration::hours(24)),
+            expiry: settings.expiry.unwrap_or(Duration::hours(7 * 24)),
+            gates: gates::in_order(gates)?,
+        })
+    }
+
+    fn add_stage_gates(&self, dir: &Path, only: Option<&str>, gates: &mut Vec<Gate>) -> Result<()> {
+        let named: BTreeMap<_, _> =
+            self.settings.gate.iter().map(|gate| (&gate.name, gate)).collect();
+        let dir = dir.canonicalize().or_failed(format_args!("find {}", dir.display()))?;
+        for stage in &self.settings.stage {
+            if only.is_none_or(|name| name == stage.name) && stage.dirs(&self.root)?.contains(&dir)
+            {
+                for gate in stage
+                    .gates
+                    .iter()
+                    .filter_map(|name| named.get(name).copied())
+                    .chain(&stage.gate)
+                {
+                    if !gates.contains(gate) {
+                        gates.push(gate.clone());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn approval(&self) -> Result<ApprovalRule> {
+        let ApprovalSettings { signers, quorum, by_planner, .. } = &self.settings.approval;
+        let signers = match signers {
+            Some(Signers::File(file)) => Some(text::read(&self.root.join(file), 1)?),
+            Some(Signers::Lines(lines)) => Some(lines.join("\n")),
+            None => None,
+        };
+        ApprovalRule::new(signers.as_deref(), quorum.unwrap_or(1), by_planner.unwrap_or(true))
+            .map_err(|error| error.within(format_args!("[approval] in {}", config::FILE_NAME)))
+    }
+}

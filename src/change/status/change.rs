@@ -1,0 +1,208 @@
+//! One change, folded from the records that name it.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::change::records::{
+    AttemptId, ChangeId, Event, Kind, Part, Party, Runner, StackName, State,
+};
+use crate::lease::Tenure;
+use crate::record::{Digest, Record, Reference, Timestamp};
+use crate::store::Projection;
+use crate::tofu::Counts;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Change {
+    pub id: ChangeId,
+    pub stack: StackName,
+    pub created_at: Timestamp,
+    /// The operation, if it is surgery.
+    pub surgery: Option<String>,
+    pub mends: Option<ChangeId>,
+    pub stage: Option<String>,
+    /// All of these were claimed.
+    pub earlier: Vec<Attempt>,
+    pub latest: Attempt,
+    pub abandoned: bool,
+    /// Whether a new plan took over its approvals.
+    pub replaced: bool,
+    /// Where its records stand in the stack's chain.
+    pub generations: Vec<i64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Attempt {
+    pub number: u32,
+    /// The record with the review.
+    pub sealed: Reference,
+    pub review: Digest,
+    pub planner: Party,
+    /// Digests of parts of the seal, to find the plan that was made from given inputs.
+    pub checkout: Digest,
+    pub arguments: Digest,
+    pub counts: Counts,
+    pub empty: bool,
+    pub stopped: bool,
+    pub needs: BTreeSet<Kind>,
+    /// [`super::Stack::moves`] when it was sealed.
+    pub moves: u64,
+    pub expires_at: Timestamp,
+    pub voided: Option<String>,
+    pub approvals: Vec<Consent>,
+    pub quorum_until: Option<Timestamp>,
+    pub claim: Option<Claim>,
+    pub cancel_asked: bool,
+    pub ended: Option<State>,
+    /// The latest record of how it ended.
+    pub ending: Option<Reference>,
+}
+
+/// An approval on the record.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Consent {
+    pub record: Option<Reference>,
+    pub approver: Party,
+    pub allow: BTreeSet<Kind>,
+    pub expires_at: Timestamp,
+    pub epoch: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Claim {
+    pub record: Reference,
+    pub nonce: Digest,
+    pub tenure: Tenure,
+    pub runner: Runner,
+}
+
+impl Attempt {
+    pub(super) fn has_quorum(&self, now: Timestamp, epoch: i64) -> bool {
+        self.quorum_until.is_some_and(|until| now < until)
+            && self.approvals.last().is_some_and(|consent| consent.epoch == epoch)
+    }
+}
+
+impl Change {
+    pub(crate) fn attempts(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
+        self.earlier.iter().chain([&self.latest])
+    }
+
+    pub(crate) fn last_claimed(&self) -> Option<(&Attempt, &Claim)> {
+        self.attempts().rev().find_map(|attempt| Some((attempt, attempt.claim.as_ref()?)))
+    }
+
+    pub(crate) fn id_of(&self, attempt: &Attempt) -> AttemptId {
+        AttemptId { change: self.id.clone(), attempt: attempt.number }
+    }
+
+    /// The change after `event`. `moves` is its stack's.
+    pub(crate) fn fold(
+        change: Option<Self>,
+        event: &Event,
+        record: &Record,
+        moves: u64,
+    ) -> Option<Self> {
+        let mut change = match event {
+            Event::Sealed { .. } => Self::sealed(change, event, record, moves)?,
+            _ => change?,
+        };
+        change.generations.push(record.generation);
+        // A residual that was never claimed gives way to a new look at the attempt before it.
+        if let Event::Ended { of, .. } = event
+            && of.attempt < change.latest.number
+            && let Some(before) = change.earlier.pop()
+        {
+            change.latest = before;
+        }
+        let attempt = &mut change.latest;
+        match event {
+            Event::Approved { approval, approver, expires_at, epoch, quorum_until, .. } => {
+                attempt.approvals.retain(|earlier| earlier.approver.key != approver.key);
+                attempt.approvals.push(Consent {
+                    record: Some(record.reference()),
+                    approver: approver.clone(),
+                    allow: approval.statement.allow.clone(),
+                    expires_at: *expires_at,
+                    epoch: *epoch,
+                });
+                attempt.quorum_until = *quorum_until;
+            }
+            Event::Voided { why, .. } => attempt.voided = Some(why.clone()),
+            Event::Claimed { nonce, tenure, runner, .. } => {
+                let (nonce, runner) = (nonce.clone(), runner.clone());
+                attempt.claim =
+                    Some(Claim { record: record.reference(), nonce, tenure: *tenure, runner });
+            }
+            Event::CancelAsked { .. } => attempt.cancel_asked = true,
+            Event::RecoveryBegan { .. } => attempt.ended = Some(State::Unverified),
+            Event::Ended { ending, .. } => {
+                (attempt.ended, attempt.ending) = (Some(ending.state), Some(record.reference()));
+            }
+            Event::Abandoned { .. } => change.abandoned = true,
+            _ => {}
+        }
+        Some(change)
+    }
+
+    fn sealed(change: Option<Self>, event: &Event, record: &Record, moves: u64) -> Option<Self> {
+        let Event::Sealed { review: signed, planner, judgement, .. } = event else { return change };
+        let review = &signed.statement;
+        let latest = Attempt {
+            number: review.attempt,
+            sealed: record.reference(),
+            review: signed.digest.clone(),
+            planner: planner.clone(),
+            checkout: review.seal.digest(Part::CHECKOUT),
+            arguments: review.seal.digest(&[Part::Arguments]),
+            counts: review.plan.counts(),
+            empty: review.is_empty(),
+            stopped: !judgement.findings.is_empty(),
+            needs: judgement.needs.clone(),
+            moves,
+            expires_at: review.planned_at.min(record.at) + review.rules.expiry,
+            voided: None,
+            approvals: Vec::new(),
+            quorum_until: None,
+            claim: None,
+            cancel_asked: false,
+            ended: None,
+            ending: None,
+        };
+        let Some(mut change) = change else {
+            return Some(Self {
+                id: review.change.clone(),
+                stack: review.stack.clone(),
+                created_at: record.at,
+                surgery: review.surgery.as_ref().map(|surgery| surgery.operation.clone()),
+                mends: review.surgery.as_ref().and_then(|surgery| surgery.mends.clone()),
+                stage: review.stage.clone(),
+                earlier: Vec::new(),
+                latest,
+                abandoned: false,
+                replaced: false,
+                generations: Vec::new(),
+            });
+        };
+        let before = std::mem::replace(&mut change.latest, latest);
+        change.earlier.extend(Some(before).filter(|before| before.claim.is_some()));
+        Some(change)
+    }
+}
+
+impl Projection for Change {
+    const KIND: &'static str = "change";
+
+    fn name(&self) -> String {
+        self.id.to_string()
+    }
+
+    fn parent(&self) -> String {
+        self.stack.to_string()
+    }
+
+    fn position(&self) -> i64 {
+        self.created_at.millis()
+    }
+}

@@ -1,0 +1,155 @@
+//! The folds of a stack's records, and what they mean at a given time.
+
+mod change;
+mod stack;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use change::{Attempt, Change, Consent};
+pub(crate) use stack::{GateNote, Stack};
+
+use super::records::{AttemptId, Kind, State};
+use crate::error::Error;
+use crate::lease::Lease;
+use crate::record::Timestamp;
+
+/// A stack as it stands now.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Scene {
+    pub stack: Stack,
+    pub lease: Lease,
+    pub now: Timestamp,
+    pub epoch: i64,
+}
+
+/// A change in its scene.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct View {
+    pub change: Change,
+    pub scene: Scene,
+}
+
+/// Which of a change's private files can still be of use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Keeps {
+    Everything,
+    /// Enough to plan again.
+    Inputs,
+    Nothing,
+}
+
+impl Scene {
+    pub(crate) fn state_of(&self, change: &Change) -> State {
+        let attempt = &change.latest;
+        if change.abandoned {
+            return State::Abandoned;
+        }
+        if let Some(claim) = &attempt.claim {
+            let running = self.lease.tenure == claim.tenure && self.lease.is_in_use(self.now);
+            let open = if running { State::Applying } else { State::Unverified };
+            return attempt.ended.unwrap_or(open);
+        }
+        match (self.lapse_of(attempt), change.earlier.last()) {
+            (Some(_), Some(before)) => before.ended.unwrap_or(State::Unverified),
+            (Some(lapse), None) => lapse,
+            (None, _) if attempt.has_quorum(self.now, self.epoch) => State::Approved,
+            (None, _) => State::Sealed,
+        }
+    }
+
+    /// Why an unclaimed attempt can no longer be applied.
+    pub(crate) fn lapse_of(&self, attempt: &Attempt) -> Option<State> {
+        if attempt.stopped {
+            Some(State::Stopped)
+        } else if attempt.empty {
+            Some(State::Empty)
+        } else if self.now >= attempt.expires_at {
+            Some(State::Expired)
+        } else {
+            (attempt.voided.is_some() || attempt.moves != self.stack.moves).then_some(State::Stale)
+        }
+    }
+
+    pub(crate) fn keeps(&self, change: &Change) -> Keeps {
+        match self.state_of(change) {
+            State::Sealed | State::Approved | State::Applying | State::Unverified => {
+                Keeps::Everything
+            }
+            State::Stale if !change.replaced && !change.latest.approvals.is_empty() => {
+                Keeps::Inputs
+            }
+            State::Failed | State::Unconverged
+                if self.stack.last_applied.as_ref() == Some(&change.id) =>
+            {
+                Keeps::Inputs
+            }
+            _ => Keeps::Nothing,
+        }
+    }
+
+    /// The command that takes a change further, if any does.
+    pub(crate) fn next_for(&self, change: &Change) -> Option<String> {
+        let id = &change.id;
+        Some(match self.state_of(change) {
+            State::Sealed => format!("sprag approve {id}{}", Kind::flag(&change.latest.needs)),
+            State::Approved => format!("sprag apply {id}"),
+            State::Applying => format!("sprag follow {id}"),
+            state if state.is_recoverable() && self.keeps(change) != Keeps::Nothing => {
+                format!("sprag recover {id}")
+            }
+            State::Stale if self.keeps(change) == Keeps::Inputs => {
+                format!("sprag apply {id} --replan")
+            }
+            State::Verified => {
+                let mended = change.mends.as_ref().filter(|held| self.stack.holders.contains(held));
+                format!("sprag recover {}", mended?)
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl View {
+    pub(crate) fn state(&self) -> State {
+        self.scene.state_of(&self.change)
+    }
+
+    pub(crate) fn next(&self) -> Option<String> {
+        self.scene.next_for(&self.change)
+    }
+
+    pub(crate) fn id(&self) -> AttemptId {
+        self.change.id_of(&self.change.latest)
+    }
+
+    /// Why the latest attempt cannot be approved or claimed; `None` if it can.
+    pub(crate) fn obstacle(&self) -> Option<Error> {
+        let (id, attempt) = (&self.change.id, &self.change.latest);
+        let lapse = self.scene.lapse_of(attempt).filter(|_| attempt.claim.is_none());
+        let (code, why) = match (self.state(), lapse) {
+            (State::Sealed | State::Approved, _) => return None,
+            (State::Applying, _) => {
+                let message =
+                    format!("change {id} is being applied by {}", self.scene.lease.holder);
+                return Some(Error::busy("busy", message).with_hint(format!("sprag follow {id}")));
+            }
+            (State::Abandoned, _) => ("abandoned", "was abandoned".to_owned()),
+            (_, Some(State::Stopped)) => {
+                ("stopped", format!("was stopped; `sprag show {id}` says why"))
+            }
+            (_, Some(State::Empty)) => ("empty", "is empty".to_owned()),
+            (_, Some(State::Expired)) => ("expired", format!("expired at {}", attempt.expires_at)),
+            (_, Some(_)) => {
+                let why =
+                    attempt.voided.as_deref().unwrap_or("the state has moved under another change");
+                ("stale_plan", format!("is stale: {why}"))
+            }
+            (state, None) => {
+                ("spent", format!("is spent: it was claimed once, and the change is {state}"))
+            }
+        };
+        let refusal = Error::refused(code, format!("the plan of change {id} {why}"));
+        Some(refusal.with_hint(self.next().unwrap_or_else(|| "sprag plan".to_owned())))
+    }
+}

@@ -1,0 +1,30 @@
+//! All that knows the engine: its command line, plan JSON, event stream and state.
+//!
+//! "The engine" is OpenTofu or Terraform. Where they differ, a comment says so.
+
+mod address;
+mod arguments;
+mod backend;
+mod diagnostic;
+mod engine;
+mod events;
+mod generated;
+mod lock;
+mod module;
+mod plan;
+mod schema;
+mod scratch;
+mod state;
+
+pub(crate) use address::{Address, Patterns};
+pub(crate) use arguments::{Arguments, Flag};
+pub(crate) use backend::Location;
+pub(crate) use engine::{Engine, Planned};
+pub(crate) use events::{Fact, Happening, Line, Stream, Verb};
+pub(crate) use generated::{DirLock, Generated};
+pub(crate) use lock::{LockOperation, StateLock};
+pub(crate) use module::Module;
+pub(crate) use plan::{Action, Counts, Detail, Effect, Plan};
+pub(crate) use schema::Schemas;
+pub(crate) use scratch::Scratch;
+pub(crate) use state::{Assignment, Inventory, State, StateMark};

@@ -1,0 +1,288 @@
+//! Reading `show -json` as a stream: only one resource's values are in memory at a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader, Read};
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{Action, Effect, Plan};
+use crate::error::{Context, Error, Result};
+use crate::tofu::Address;
+
+#[derive(Deserialize)]
+#[serde(expecting = "a plan")]
+struct Document {
+    format_version: Option<String>,
+    errored: Option<bool>,
+    planned_values: Option<IgnoredAny>,
+    resource_changes: Option<Vec<Entry>>,
+    resource_drift: Option<Vec<Entry>>,
+    output_changes: Option<BTreeMap<String, OutputChange>>,
+    action_invocations: Option<Vec<Invocation>>,
+    /// Only the stream of `plan -json` has it.
+    #[serde(rename = "@level")]
+    level: Option<IgnoredAny>,
+    /// Only a state file has it.
+    lineage: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct OutputChange {
+    actions: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Invocation {
+    address: Address,
+}
+
+/// A resource's change with its values already dropped.
+#[derive(Deserialize)]
+#[serde(from = "ResourceChange")]
+struct Entry(Result<Option<Box<Effect>>>);
+
+#[derive(Deserialize)]
+#[serde(expecting = "a resource change")]
+struct ResourceChange {
+    address: Address,
+    mode: Option<String>,
+    deposed: Option<String>,
+    previous_address: Option<Address>,
+    action_reason: Option<String>,
+    change: Change,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a change")]
+struct Change {
+    actions: Vec<String>,
+    importing: Option<IgnoredAny>,
+    replace_paths: Option<Vec<Vec<Value>>>,
+    before: Option<Box<RawValue>>,
+    after: Option<Box<RawValue>>,
+    after_unknown: Option<Box<RawValue>>,
+    before_sensitive: Option<Box<RawValue>>,
+    after_sensitive: Option<Box<RawValue>>,
+}
+
+impl Plan {
+    /// The most plan JSON that is read, in MiB.
+    pub(crate) const LIMIT_MIB: u64 = 2048;
+
+    /// Reads one plan, or several that follow each other, as one.
+    pub(crate) fn read(json: impl Read) -> Result<Self> {
+        let mut limited = json.take(Self::LIMIT_MIB << 20);
+        let mut input = BufReader::with_capacity(256 << 10, &mut limited);
+        expect_json(&mut input)?;
+        let mut plan = Self::default();
+        let read = serde_json::Deserializer::from_reader(input)
+            .into_iter::<Document>()
+            .try_for_each(|document| plan.absorb(document.map_err(|cause| unreadable(&cause))?));
+        match limited.limit() {
+            0 => Err(Self::too_large()),
+            _ => read.map(|()| plan),
+        }
+    }
+
+    pub(crate) fn too_large() -> Error {
+        Error::invalid("too_large", format!("it is over the limit of {} MiB", Self::LIMIT_MIB))
+    }
+
+    fn absorb(&mut self, document: Document) -> Result<()> {
+        document.check()?;
+        // Only a refresh-only plan reports drift without a word on any resource.
+        self.records_drift |= document.resource_changes.is_none()
+            && document.resource_drift.as_ref().is_some_and(|drift| !drift.is_empty());
+        let lists = [
+            (document.resource_changes, &mut self.effects),
+            (document.resource_drift, &mut self.drift),
+        ];
+        for (entries, effects) in lists {
+            for Entry(effect) in entries.into_iter().flatten() {
+                effects.extend(effect?.map(|effect| *effect));
+            }
+        }
+        for (name, change) in document.output_changes.into_iter().flatten() {
+            let address = Address::new(format!("output.{name}"));
+            let action =
+                action(&change.actions, &address)?.filter(|action| *action != Action::Keep);
+            self.outputs.extend(action.map(|action| Effect::new(address, action)));
+        }
+        self.invocations
+            .extend(document.action_invocations.into_iter().flatten().map(|i| i.address));
+        Ok(())
+    }
+}
+
+impl Document {
+    fn check(&self) -> Result<()> {
+        if self.level.is_some() {
+            return Err(not_a_plan("it is the event stream of `plan -json`, not a plan"));
+        }
+        let version = self.format_version.as_deref();
+        if let Some(version) = version.filter(|v| !matches!(v.split('.').next(), Some("0" | "1"))) {
+            let message = format!("its format version, {version}, is unknown to this sprag");
+            return Err(Error::invalid("unknown_format", message).with_hint("upgrade sprag"));
+        }
+        if self.errored == Some(true) {
+            return Err(Error::refused("errored_plan", "the plan is errored, so it is incomplete")
+                .with_hint("mend what the engine reported, and plan again"));
+        }
+        let planned = self.planned_values.is_some()
+            || self.resource_changes.is_some()
+            || self.output_changes.is_some()
+            || self.errored.is_some();
+        match (version, planned) {
+            (Some(_), true) => Ok(()),
+            (None, _) if self.lineage.is_none() => {
+                Err(not_a_plan("it has no format_version, so it is not a plan"))
+            }
+            _ => Err(not_a_plan("it is a state document, not a plan")),
+        }
+    }
+}
+
+fn not_a_plan(message: impl Into<String>) -> Error {
+    Error::invalid("not_a_plan", message)
+        .with_hint("give the output of `tofu show -json PLANFILE`, and nothing else")
+}
+
+fn expect_json(input: &mut impl BufRead) -> Result<()> {
+    loop {
+        let buffer = input.fill_buf().or_invalid("bad_file", "it cannot be read")?;
+        let length = buffer.len();
+        return match buffer.trim_ascii_start() {
+            [] if length == 0 => Err(not_a_plan("it is empty")),
+            [] => {
+                input.consume(length);
+                continue;
+            }
+            [b'{', ..] => Ok(()),
+            [b'P', b'K', 3, 4, ..] => Err(not_a_plan("it is a binary plan file, not its JSON")),
+            _ => Err(not_a_plan("text stands before the JSON, perhaps from a CI wrapper")),
+        };
+    }
+}
+
+fn unreadable(cause: &serde_json::Error) -> Error {
+    use serde_json::error::Category;
+    let (line, column) = (cause.line(), cause.column());
+    not_a_plan(match cause.classify() {
+        Category::Eof => format!("it is not valid JSON: it is cut off at line {line}"),
+        // Serde would quote the offending value, which may be a secret.
+        Category::Data if cause.to_string().starts_with("invalid") => {
+            format!("it is not a plan: a value has the wrong type at line {line} column {column}")
+        }
+        Category::Data => format!("it is not a plan: {cause}"),
+        Category::Syntax | Category::Io => format!("it is not valid JSON: {cause}"),
+    })
+}
+
+/// `None` for what changes nothing: reading data, and opening ephemeral resources.
+fn action(actions: &[String], address: &Address) -> Result<Option<Action>> {
+    Ok(Some(match actions.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["no-op"] => Action::Keep,
+        ["create"] => Action::Create,
+        ["update"] => Action::Update,
+        ["delete"] => Action::Delete,
+        ["forget"] => Action::Forget,
+        ["delete", "create"] => Action::Replace,
+        ["create", "delete"] => Action::CreateThenDelete,
+        ["forget", "create"] | ["create", "forget"] => Action::ForgetAndCreate,
+        ["read" | "open" | "renew" | "close"] => return Ok(None),
+        _ => {
+            let message = format!("{address} has the unknown action {actions:?}");
+            return Err(Error::refused("unknown_action", message).with_hint("upgrade sprag"));
+        }
+    }))
+}
+
+impl From<ResourceChange> for Entry {
+    fn from(resource: ResourceChange) -> Self {
+        let ResourceChange { address, mode, deposed, previous_address, action_reason, change } =
+            resource;
+        let managed = !matches!(mode.as_deref(), Some("data" | "ephemeral"));
+        Self(action(&change.actions, &address).map(|action| {
+            let action = action.filter(|_| managed)?;
+            let modifies = action == Action::Update || action.is_replace();
+            let paths = change.replace_paths.iter().flatten();
+            let forcing: BTreeSet<_> = paths.filter_map(|path| path.first()?.as_str()).collect();
+            let effect = Effect {
+                deposed: deposed.filter(|key| !key.is_empty()),
+                moved_from: previous_address.filter(|previous| *previous != address),
+                import: change.importing.is_some(),
+                reason: action_reason,
+                attributes: if modifies { change.attributes() } else { Vec::new() },
+                forced_by: forcing.into_iter().map(str::to_owned).collect(),
+                ..Effect::new(address, action)
+            };
+            effect.verbs().next().map(|_| Box::new(effect))
+        }))
+    }
+}
+
+type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
+
+fn fields(object: &Option<Box<RawValue>>) -> Fields<'_> {
+    object.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+}
+
+impl Change {
+    fn attributes(&self) -> Vec<String> {
+        let [before, after, unknown] = [&self.before, &self.after, &self.after_unknown].map(fields);
+        let text =
+            |fields: &Fields<'_>, name| fields.get(name).map_or("null", |raw| raw.get()).to_owned();
+        let marked =
+            |fields: &Fields, name| fields.get(name).is_some_and(|raw| raw.get().contains("true"));
+        let differs = |name| {
+            let (old, new) = (text(&before, name), text(&after, name));
+            old != new
+                && serde_json::from_str::<Value>(&old).ok() != serde_json::from_str(&new).ok()
+        };
+        let names: BTreeSet<&str> =
+            [&before, &after, &unknown].iter().flat_map(|f| f.keys().copied()).collect();
+        let mut changed: Vec<_> =
+            names.iter().filter(|n| marked(&unknown, **n) || differs(**n)).collect();
+        if changed.is_empty() {
+            let [was, is] = [&self.before_sensitive, &self.after_sensitive].map(fields);
+            changed.extend(names.iter().filter(|name| marked(&was, **name) != marked(&is, **name)));
+        }
+        changed.into_iter().map(|name| (*name).to_owned()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const PLAN: &str = r#"{"format_version":"1.2","resource_changes":[{"address":"a.b","change":
+        {"actions":["update"],"before":{"x":"hunter2","y":[1]},"after":{"x":"","y":[ 1 ]}}}]}"#;
+
+    #[test]
+    fn only_attributes_whose_values_differ_are_named() {
+        assert_eq!(Plan::read(PLAN.as_bytes()).unwrap().effects[0].attributes, ["x"]);
+    }
+
+    proptest! {
+        #[test]
+        fn a_cut_off_plan_is_never_judged(length in 0..PLAN.len()) {
+            prop_assert!(Plan::read(&PLAN.as_bytes()[..length]).is_err());
+        }
+
+        #[test]
+        fn a_damaged_plan_neither_panics_nor_shows_a_value(
+            at in 0..PLAN.len(), cut in 0..40usize, noise in r#"[\[\]{}",:0-9a-z\\]{0,6}"#
+        ) {
+            let damaged = [&PLAN[..at], &noise, &PLAN[(at + cut).min(PLAN.len())..]].concat();
+            if let Err(error) = Plan::read(damaged.as_bytes()) {
+                prop_assert!(error.code() == "unknown_action" || error.code() == "unknown_format"
+                    || !error.to_string().contains("hunter2"));
+            }
+        }
+    }
+}
