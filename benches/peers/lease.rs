@@ -175,10 +175,7 @@ fn start_sprag() -> Server {
 }
 
 fn peak_memory(pid: impl std::fmt::Display) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let kibibytes: f64 = line.trim().trim_end_matches(" kB").parse().unwrap();
-    format!("{:.0} MB", kibibytes * 1024.0 / 1e6)
+    format!("{:.0} MB", crate::peak_megabytes(pid).unwrap())
 }
 
 fn compare(what: &str, (name, ours): (&str, &Figures), (peer, theirs): (&str, &Figures)) {

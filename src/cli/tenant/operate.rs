@@ -1,7 +1,7 @@
 //! `sprag tenant create`, `retry`, `delete` and `reconcile`
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use super::{look, upgrade};
 use crate::cli::output::note;
 use crate::cli::{Context, Report};
 use crate::error::{Context as _, Error, Result};
-use crate::process::text::{counted, some_of};
+use crate::process::text::{counted, shell_word, some_of};
 use crate::tenant::controller::reads::{ListTenants, ShowTenant};
 use crate::tenant::records::{Adoption, MigrationRuling, TenantId};
 use crate::tenant::status::{OperationStatus, TenantRow, TenantState};
@@ -37,13 +37,20 @@ pub(super) struct Chosen {
 
 impl Chosen {
     pub(super) fn ids(&self) -> Result<Vec<TenantId>> {
-        let mut ids = self.ids.iter().map(|id| id.parse()).collect::<Result<Vec<_>>>()?;
+        let parse = |id: &String| match id.parse::<TenantId>() {
+            Err(error) if Path::new(id).is_file() => {
+                Err(error.with_hint(format!("to read ids from it, say --from {}", shell_word(id))))
+            }
+            parsed => parsed,
+        };
+        let mut ids = self.ids.iter().map(parse).collect::<Result<Vec<_>>>()?;
         if let Some(file) = &self.from {
             ids.extend(roster::read(file, self.column.as_deref())?);
         }
         if ids.is_empty() {
-            return Err(Error::invalid("usage", "no tenant is named")
-                .with_hint("give ids, or a file of them with --from; `--help` has examples"));
+            return Err(Error::invalid("usage", "no tenant is named").with_hint(
+                "give ids, a file of them with --from, or (to upgrade or retry) --all",
+            ));
         }
         Ok(roster::distinct(ids))
     }

@@ -9,7 +9,6 @@ use crate::record::Digest;
 use crate::tenant::records::TenantId;
 
 const LIMIT_MIB: u64 = 64;
-const NO_TRANSACTION: &str = "sprag:no-transaction";
 
 /// Other tools keep a migration's undoing in the same file, behind such a comment.
 const DOWN_MARKS: [&str; 3] = ["+goose down", "migrate:down", "+migrate down"];
@@ -54,7 +53,8 @@ impl Script {
 
     fn read(file: &Path, name: String, dialect: Dialect) -> Result<Self> {
         // The checksum must not change with the line endings of the checkout.
-        let source = text::read(file, LIMIT_MIB)?.replace("\r\n", "\n");
+        let source = text::read(file, LIMIT_MIB)?;
+        let source = source.replace(if source.contains('\n') { "\r\n" } else { "\r" }, "\n");
         Self::parse(name, &source, dialect).map_err(|cause| {
             Error::invalid("bad_sql", format!("{}: {cause}", file.display()))
                 .with_hint("correct that file, then run this again")
@@ -66,17 +66,16 @@ impl Script {
             return Err("it holds a NUL byte; save it as UTF-8".into());
         }
         let sql::Parsed { mut statements, comments } = sql::parse(source, dialect)?;
-        let marked = |mark: &str| {
-            let mut lines = comments.iter().filter_map(|comment| comment.strip_prefix("--"));
-            lines.any(|line| line.trim().to_lowercase().starts_with(mark))
-        };
+        let remarks = comments.iter().filter_map(|comment| comment.strip_prefix("--"));
+        let remarks = Vec::from_iter(remarks.map(|remark| remark.trim().to_lowercase()));
+        let marked = |mark: &str| remarks.iter().any(|remark| remark.starts_with(mark));
         if let Some(mark) = DOWN_MARKS.into_iter().find(|mark| marked(mark)) {
             return Err(format!(
                 "what follows `-- {mark}` would be run too; remove it, or name your tool with \
                  `migrations = {{ command = … }}`"
             ));
         }
-        let transactional = !marked(NO_TRANSACTION);
+        let transactional = !marked("sprag:no-transaction") && !marked("sprag: no-transaction");
         if transactional {
             // The file runs in a transaction with its tracking row, which it must not end early.
             statements.retain(|statement| !statement.is_transaction_boundary());

@@ -30,6 +30,8 @@ pub(in crate::tenant) struct Statement {
     pieces: Vec<String>,
     /// Its first few tokens, unquoted and in lower case.
     opening: Vec<String>,
+    /// Where in its file it begins.
+    pub line: usize,
 }
 
 const OPENING_TOKENS: usize = 8;
@@ -80,26 +82,35 @@ pub(super) struct Parsed<'a> {
     pub comments: Vec<&'a str>,
 }
 
-/// Splits a script. The error says what is left open, and on which line.
+/// Splits a script. The error says what is amiss, and on which line.
 pub(super) fn parse(source: &str, dialect: Dialect) -> Result<Parsed<'_>, String> {
     let (mut parsed, mut current, mut rest) = (Parsed::default(), Builder::default(), source);
     // A missing quote pairs all the later ones wrongly, so the last to open is seldom the culprit.
-    let mut suspect = None;
+    let (mut line, mut suspect) = (1, None);
     while !rest.is_empty() {
         let (token, length) = next_token(rest, dialect);
         let text = &rest[..length];
         match token {
             Token::Unclosed => {
-                let line =
-                    |rest: &str| source[..source.len() - rest.len()].matches('\n').count() + 1;
-                let earlier = suspect.map(|rest| format!(", or the one on line {},", line(rest)));
-                let (line, earlier) = (line(rest), earlier.unwrap_or_default());
+                let earlier = suspect.map(|line| format!(", or the one on line {line},"));
+                let earlier = earlier.unwrap_or_default();
                 return Err(format!(
                     "the quotation or comment on line {line}{earlier} is never closed"
                 ));
             }
+            Token::Quoted if text == "':tenant'" => {
+                return Err(format!(
+                    "on line {line}, write :tenant without quotes; it brings its own"
+                ));
+            }
             Token::Quoted if text.starts_with('\'') && text.contains('\n') => {
-                suspect.get_or_insert(rest);
+                suspect.get_or_insert(line);
+            }
+            // The database would take it for part of a name.
+            Token::Word if text.contains(|c: char| c.is_whitespace() || c == '\u{200b}') => {
+                return Err(format!(
+                    "line {line} has a no-break or invisible space; type a plain one"
+                ));
             }
             Token::Comment => parsed.comments.push(text),
             _ => {}
@@ -107,8 +118,9 @@ pub(super) fn parse(source: &str, dialect: Dialect) -> Result<Parsed<'_>, String
         if text == ";" && !current.in_body && current.depth == 0 {
             parsed.statements.extend(std::mem::take(&mut current).finish());
         } else {
-            current.push(token, text);
+            current.push(token, text, line);
         }
+        line += text.matches('\n').count();
         rest = &rest[length..];
     }
     if current.in_body || current.depth > 0 {
@@ -125,6 +137,7 @@ struct Builder {
     /// Blanks and comments that count only if something follows them.
     gap: String,
     opening: Vec<String>,
+    line: usize,
     previous: String,
     depth: usize,
     /// Inside `BEGIN … END` of a trigger or a function, where semicolons end nothing.
@@ -132,12 +145,15 @@ struct Builder {
 }
 
 impl Builder {
-    fn push(&mut self, token: Token, text: &str) {
+    fn push(&mut self, token: Token, text: &str, line: usize) {
         if matches!(token, Token::Blank | Token::Comment) {
             if !self.opening.is_empty() {
                 self.gap += text;
             }
             return;
+        }
+        if self.opening.is_empty() {
+            self.line = line;
         }
         self.text += &std::mem::take(&mut self.gap);
         match token {
@@ -152,9 +168,10 @@ impl Builder {
             (_, ")") => self.depth = self.depth.saturating_sub(1),
             (";" | "atomic", "end") => self.in_body = false,
             ("begin", "atomic") if creates => self.in_body = true,
-            ("begin", "insert" | "update" | "delete" | "select" | "replace" | "with")
-                if creates && trigger() =>
-            {
+            (
+                "begin",
+                "insert" | "update" | "delete" | "select" | "replace" | "with" | "values",
+            ) if creates && trigger() => {
                 self.in_body = true;
             }
             _ => {}
@@ -167,8 +184,8 @@ impl Builder {
 
     fn finish(mut self) -> Option<Statement> {
         self.pieces.push(self.text);
-        let Self { pieces, opening, .. } = self;
-        (!opening.is_empty()).then_some(Statement { pieces, opening })
+        let Self { pieces, opening, line, .. } = self;
+        (!opening.is_empty()).then_some(Statement { pieces, opening, line })
     }
 }
 
@@ -271,10 +288,10 @@ mod tests {
     fn only_the_parameter_itself_is_filled_in() {
         assert_eq!(
             split(
-                "SELECT :tenant, ':tenant', :tenants, a::tenant, :tenant::text",
+                "SELECT :tenant, 'a :tenant', :tenants, a::tenant, :tenant::text",
                 Dialect::Postgres
             ),
-            ["SELECT 'acme', ':tenant', :tenants, a::tenant, 'acme'::text"]
+            ["SELECT 'acme', 'a :tenant', :tenants, a::tenant, 'acme'::text"]
         );
     }
 

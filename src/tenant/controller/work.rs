@@ -20,7 +20,8 @@ const OPEN_PER_PAGE: usize = 200;
 
 /// Names an operation. It is all that an outside engine is told.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Ticket {
+// Not part of the API: `pub` only because the macros of the Temporal SDK demand it.
+pub struct Ticket {
     pub tenant: TenantId,
     pub operation: OperationId,
 }

@@ -99,9 +99,15 @@ impl Fleet {
         }
         let tickets: Vec<_> = tally.tenants.iter().filter_map(Ticket::of_open).collect();
         if let (Order::Create(_), Some(runner)) = (order, &self.runner) {
-            // One store holds one fleet. Another project's tenant must not pass for this one's.
-            let mut ready = tally.tenants.iter().filter(|row| row.state == TenantState::Ready);
-            ready.try_for_each(|row| runner.confirm(&row.id))?;
+            let ready = tally.tenants.iter().filter(|row| row.state == TenantState::Ready);
+            let ready = Vec::from_iter(ready.map(|row| &row.id));
+            for error in self.each(&ready, |id| runner.confirm(id).err()).into_iter().flatten() {
+                // These settings are another fleet's, so they are to touch no tenant at all.
+                if error.class() == Class::Refused {
+                    return Err(error);
+                }
+                tally.errors.push(error);
+            }
         }
         if wait {
             progress.expect(0, tickets.len() as u64, "");
@@ -177,10 +183,10 @@ impl Fleet {
         Ok(tally)
     }
 
-    fn each<R: Send>(&self, tickets: &[Ticket], work: impl Fn(&Ticket) -> R + Sync) -> Vec<R> {
+    fn each<T: Sync, R: Send>(&self, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
         let threads =
             self.runner.as_ref().map_or(1, |runner| runner.blueprint.settings.concurrency());
-        in_parallel(tickets, threads, work)
+        in_parallel(items, threads, work)
     }
 
     /// Sees operations through to their end.

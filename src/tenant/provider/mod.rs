@@ -79,6 +79,20 @@ impl Tracked<'_> {
         let script = self.script.bind(scope.id());
         self.before.iter().cloned().chain(script).chain(self.after.clone()).collect()
     }
+
+    /// Runs its statements one by one, so that an error can say where in the file it arose.
+    fn run_singly(
+        &self,
+        scope: &Scope,
+        mut run: impl FnMut(&str) -> Result<Vec<Row>>,
+    ) -> Result<()> {
+        self.before.iter().try_for_each(|own| run(own).map(drop))?;
+        for statement in &self.script.statements {
+            let place = |error: Error| error.within(format_args!("line {}", statement.line));
+            run(&statement.bind(scope.id())).map_err(place)?;
+        }
+        self.after.iter().try_for_each(|own| run(own).map(drop))
+    }
 }
 
 /// A connection to one tenant's database.

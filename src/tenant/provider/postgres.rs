@@ -246,6 +246,16 @@ impl Connection {
         };
         Ok(rows.map(cells).collect())
     }
+
+    fn commit(&mut self, scope: &Scope, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.0.batch_execute("BEGIN").map_err(translate)?;
+        // What one file has set, such as search_path, must not reach the next.
+        let ran = work(self).and_then(|()| self.query(scope, "COMMIT; RESET ALL"));
+        if ran.is_err() {
+            let _ = self.0.batch_execute("ROLLBACK");
+        }
+        ran.map(drop)
+    }
 }
 
 impl Session for Connection {
@@ -254,17 +264,11 @@ impl Session for Connection {
     }
 
     fn transact(&mut self, scope: &Scope, statements: &[String]) -> Result<()> {
-        self.0.batch_execute("BEGIN").map_err(translate)?;
-        // What one file has set, such as search_path, must not reach the next.
-        let ran = self.run(scope, statements).and_then(|_| self.query(scope, "COMMIT; RESET ALL"));
-        if ran.is_err() {
-            let _ = self.0.batch_execute("ROLLBACK");
-        }
-        ran.map(drop)
+        self.commit(scope, |this| this.run(scope, statements).map(drop))
     }
 
     fn apply(&mut self, scope: &Scope, tracked: &Tracked) -> Result<()> {
-        self.transact(scope, &tracked.statements(scope))
+        self.commit(scope, |this| tracked.run_singly(scope, |sql| this.query(scope, sql)))
     }
 
     fn write_counter(&self) -> &'static str {

@@ -191,11 +191,13 @@ impl Session for File {
     }
 
     fn transact(&mut self, scope: &Scope, statements: &[String]) -> Result<()> {
-        self.limited(scope, |connection| commit(connection, statements, false))
+        self.limited(scope, |connection| {
+            let work = || statements.iter().try_for_each(|sql| query(connection, sql).map(drop));
+            commit(connection, false, work)
+        })
     }
 
     fn apply(&mut self, scope: &Scope, tracked: &Tracked) -> Result<()> {
-        let statements = tracked.statements(scope);
         let asks_for_wal =
             |statement: &Statement| statement.opens_with(&["pragma", "journal_mode", "=", "wal"]);
         self.limited(scope, |connection| {
@@ -203,18 +205,23 @@ impl Session for File {
             if tracked.script.statements.iter().any(asks_for_wal) {
                 query(connection, "PRAGMA journal_mode = WAL")?;
             }
-            commit(connection, &statements, !tracked.script.is_seed())
+            let work = || tracked.run_singly(scope, |statement| query(connection, statement));
+            commit(connection, !tracked.script.is_seed(), work)
         })
     }
 }
 
 /// With `rebuilds`, foreign keys are checked at the end and not enforced on the way: dropping a
 /// table in order to rebuild it would otherwise cascade to its children's rows.
-fn commit(connection: &Connection, statements: &[String], rebuilds: bool) -> Result<()> {
+fn commit(
+    connection: &Connection,
+    rebuilds: bool,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     // The setting cannot change inside a transaction.
     let begin = format!("PRAGMA foreign_keys = {}; BEGIN IMMEDIATE", !rebuilds);
     connection.execute_batch(&begin).map_err(translate)?;
-    statements.iter().try_for_each(|statement| query(connection, statement).map(drop))?;
+    work()?;
     if rebuilds {
         let check = "SELECT \"table\", parent FROM pragma_foreign_key_check LIMIT 1";
         if let Some(row) = query(connection, check)?.first() {

@@ -153,13 +153,9 @@ impl Runner {
         look(&mut Attempt::new(self, &scope, &mut Opened::default()), &scope)
     }
 
-    /// Refuses if a ready tenant is not where these settings would have put it.
+    /// Fails if a ready tenant's database is gone, or is not where these settings would put it.
     pub(super) fn confirm(&self, id: &TenantId) -> Result<()> {
-        self.inspect(id, |attempt, scope| {
-            let here = self.provider.as_ref().map(|provider| provider.place(scope)).transpose()?;
-            let recorded = scope.tenant.database.as_ref().map(|database| &database.place);
-            if here.as_ref() == recorded { Ok(()) } else { attempt.database().map(drop) }
-        })
+        self.inspect(id, |attempt, _| attempt.database().map(drop))
     }
 
     /// How a program reaches a tenant's database, password included.

@@ -87,8 +87,9 @@ impl<'a> Attempt<'a> {
         let (Some(provider), id) = (self.provider(), self.scope.id()) else { return Ok(None) };
         let database = self.opened.database.clone().ok_or_else(|| {
             let message = format!("the database of {id} is gone, or another is in its place");
-            Error::failed("database_missing", message)
-                .with_hint(format!("restore it and retry, or run `sprag tenant delete {id}`"))
+            Error::failed("database_missing", message).with_hint(format!(
+                "restore it and run this again, or give it up: `sprag tenant delete {id}`"
+            ))
         })?;
         Ok(Some((provider, database)))
     }

@@ -3,6 +3,8 @@
 mod postgres;
 mod sandbox;
 pub mod server;
+#[cfg(feature = "temporal")]
+mod temporal;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -11,6 +13,8 @@ use std::time::{Duration, Instant};
 
 pub use postgres::Postgres;
 pub use sandbox::{Outcome, Sandbox};
+#[cfg(feature = "temporal")]
+pub use temporal::Temporal;
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -49,6 +49,8 @@ fn bad_input_is_refused_before_anything_is_stored() {
         ("SELECT 'a", "line 1"),
         ("-- +goose Down\nDROP TABLE a;", "goose"),
         ("ROLLBACK;", "roll back"),
+        ("INSERT INTO tenants VALUES (':tenant');", "without quotes"),
+        ("\nCREATE TABLE a (b\u{a0}TEXT);", "line 2 has a no-break"),
     ] {
         project.configure("").migration(3, sql).run("tenant create fine").exits(1).says(cause);
     }
@@ -87,6 +89,25 @@ fn a_table_is_rebuilt_without_losing_its_children() {
 }
 
 #[test]
+fn a_comment_ends_at_any_kind_of_line_ending() {
+    let project = Project::sqlite();
+    project.write("migrations/003.sql", "-- a note\rINSERT INTO effects VALUES ('3');\r");
+    project.run("tenant create acme").exits(0);
+    assert_eq!(project.effects("acme"), "1 2 3 seed");
+}
+
+#[test]
+fn a_repeated_create_notices_that_the_database_is_gone() {
+    let project = Project::sqlite();
+    project.run("tenant create acme").exits(0);
+    std::fs::remove_dir_all(project.dir.join("tenants")).unwrap();
+    project.run("tenant create acme globex").exits(1).says("the database of acme is gone");
+    assert_eq!(project.holdings(), ["globex.db"]);
+    project.run("tenant delete acme").exits(0);
+    project.run("tenant create acme").exits(0);
+}
+
+#[test]
 fn numbers_that_sort_out_of_order_are_refused() {
     let project = Project::sqlite();
     project.write("migrations/9_a.sql", "").write("migrations/10_b.sql", "");
@@ -96,8 +117,8 @@ fn numbers_that_sort_out_of_order_are_refused() {
 #[test]
 fn a_migration_may_turn_the_write_ahead_log_on() {
     let project = Project::sqlite();
-    project.migration(3, "PRAGMA journal_mode=WAL;").migration(4, "VACUUM;");
-    project.run("tenant create acme").exits(5).says("004.sql").says("sprag:no-transaction");
+    project.migration(3, "PRAGMA journal_mode=WAL;").migration(4, "SELECT 1;\n\nVACUUM;");
+    project.run("tenant create acme").exits(5).says("004.sql: line 3").says("sprag:no-transaction");
     project.migration(4, "-- sprag:no-transaction\nVACUUM;").run("tenant retry acme").exits(0);
     assert_eq!(project.select("acme", "PRAGMA journal_mode"), ["wal"]);
     assert_eq!(project.effects("acme"), "1 2 3 4 seed");

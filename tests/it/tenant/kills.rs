@@ -1,12 +1,13 @@
-//! SIGKILL at random moments, judged by what the databases themselves hold.
+//! SIGKILL at random moments, judged by what the databases hold and what the checks logged.
 //!
 //! `SPRAG_SEED` chooses the moments, and `SPRAG_CAMPAIGN=full` makes them many.
 
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use super::project::{Project, ids};
-use crate::support::{Running, wait_until};
+use super::project::{Project, ids, on_every_provider};
+use crate::support::server::Server;
+use crate::support::{Running, seeded, wait_until};
 
 const TENANTS: usize = 200;
 const FULL_CAMPAIGN: usize = 120;
@@ -80,13 +81,10 @@ fn round(random: &mut fastrand::Rng) -> usize {
     kills
 }
 
-#[test]
-fn the_same_command_finishes_the_job_after_any_kill() {
-    let seed = std::env::var("SPRAG_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let is_full = std::env::var("SPRAG_CAMPAIGN").is_ok_and(|size| size == "full");
-    println!("SPRAG_SEED={seed}");
-    let (mut random, mut kills) = (fastrand::Rng::with_seed(seed), 0);
-    let wanted = if is_full { FULL_CAMPAIGN } else { KILLS_PER_COMMAND };
+/// Plays rounds until enough kills have met work in progress.
+fn campaign(mut round: impl FnMut(&mut fastrand::Rng) -> usize) {
+    let ((mut random, length), mut kills) = (seeded(), 0);
+    let wanted = if length > 1 { FULL_CAMPAIGN } else { KILLS_PER_COMMAND };
     for _ in 0..wanted {
         kills += round(&mut random);
         if kills >= wanted {
@@ -94,4 +92,68 @@ fn the_same_command_finishes_the_job_after_any_kill() {
         }
     }
     panic!("only {kills} kills landed");
+}
+
+#[test]
+fn the_same_command_finishes_the_job_after_any_kill() {
+    campaign(round);
+}
+
+on_every_provider!(a_server_finishes_the_job_after_any_kill);
+
+fn a_server_finishes_the_job_after_any_kill(project: &Project) {
+    project.configure(
+        r#"verify = ["SELECT count(*) FROM tenants", { command = "echo $SPRAG_OPERATION >> verified" }]
+        steps.default = { retries = 10, backoff = "10ms" }
+        concurrency = 2"#,
+    );
+    let (mut server, tenants) = (Server::start_in(project), ids(6));
+    let assert_all = |effects: &str| {
+        assert_eq!(project.listed("state"), ["ready"; 6]);
+        assert_eq!(project.holdings().len(), tenants.len() * project.holdings_each());
+        tenants.iter().for_each(|tenant| assert_eq!(project.effects(tenant), effects, "{tenant}"));
+    };
+    project.write("ids", tenants.join("\n"));
+    campaign(|random| {
+        let mut kills = harass_server(project, &mut server, random, "create");
+        assert_all("1 2 seed");
+        kills += harass_server(project.migration(3, ""), &mut server, random, "upgrade");
+        assert_all("1 2 3 seed");
+        kills += harass_server(project, &mut server, random, "delete");
+        assert_eq!((project.holdings(), project.listed("id")), (vec![], vec![]));
+        std::fs::remove_file(project.dir.join("migrations/003.sql")).unwrap();
+        kills
+    });
+    project.run("ledger verify").exits(0);
+}
+
+/// Stores the operations, and kills the server until it has finished them all the same. Each life
+/// may be longer than the last, so that it does on any machine.
+fn harass_server(
+    project: &Project,
+    server: &mut Server,
+    random: &mut fastrand::Rng,
+    verb: &str,
+) -> usize {
+    project.run(&format!("tenant {verb} --from ids --no-wait")).exits(0);
+    for kills in 0..100 {
+        std::thread::sleep(Duration::from_millis(random.u64(..50 + 50 * kills)));
+        server.kill();
+        let (listed, verified) = (project.json(0, "tenant list"), project.read("verified"));
+        let rows = listed["tenants"].as_array().unwrap();
+        let (ended, open): (Vec<_>, Vec<_>) =
+            rows.iter().partition(|row| row["operation"]["status"] == "succeeded");
+        for row in ended {
+            assert!(
+                verified.lines().any(|line| row["operation"]["id"] == line),
+                "unverified: {row}"
+            );
+        }
+        assert!(open.iter().all(|row| row["operation"]["status"] != "failed"), "{listed}");
+        server.restart();
+        if open.is_empty() {
+            return kills as usize;
+        }
+    }
+    panic!("the {verb} never ended");
 }

@@ -181,7 +181,11 @@ fn w09_every_attempt_is_an_event_and_commits_with_the_snapshot() {
 #[test]
 fn w10_permanent_errors_are_not_retried_and_429_holds_everyone_back() {
     let project = Project::cloudflare();
-    let front = project.front();
+    let (front, settings) = (project.front(), project.read("sprag.toml"));
+    project.write("sprag.toml", format!("{settings}version = \"{}\"", "9".repeat(65)));
+    project.run("tenant create acme").exits(1).says("worker.version");
+    assert_eq!(project.configure("").listed("id"), [""; 0], "nothing is left pending");
+
     front.inject(&[json!({"on": "^PUT", "times": 9, "status": 400, "code": 10027})]);
     project.run("tenant create acme").exits(5);
     assert_eq!((front.requests("PUT").len(), project.listed("state")), (1, vec!["failed".into()]));

@@ -1,0 +1,62 @@
+//! The process that takes attempts from Temporal's queue.
+
+use std::path::Path;
+use std::time::Duration;
+
+use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
+use temporalio_sdk::{Runtime, Worker, WorkerOptions};
+
+use super::workflow::{HEARTBEAT, Steps, TenantOperation};
+use super::{Temporal, root_cause};
+use crate::control::Link;
+use crate::error::{Context, Result};
+use crate::process::{interrupted, watch_interrupts};
+use crate::tenant::runner::{Holds, Latest};
+use crate::tenant::settings::{EngineName, bad};
+
+/// How long a workflow waits for the worker that ran it last, which may be gone.
+const STICKY_WAIT: Duration = Duration::from_secs(2);
+const WORKFLOW_SLOTS: usize = 100;
+
+pub(in crate::tenant::engine) fn work(link: &Link, dir: &Path, ready: impl FnOnce()) -> Result<()> {
+    let latest = Latest::new(link, dir, Holds::start(link)?);
+    let settings = latest.runner()?.blueprint.settings.clone();
+    if settings.engine != EngineName::Temporal {
+        return Err(bad("a worker is of use only with engine = \"temporal\""));
+    }
+    let temporal = Temporal::new(&settings.temporal)?;
+    let client = temporal.ask(async |client| Ok(client.clone()))?;
+    let slots = FixedSizeSlotSupplier::new;
+    let tuner = TunerHolder::builder()
+        .activity_task_slot_supplier(slots(settings.concurrency()))
+        .workflow_task_slot_supplier(slots(WORKFLOW_SLOTS))
+        .local_activity_task_slot_supplier(slots(1))
+        .nexus_task_slot_supplier(slots(1));
+    let doing = "start the worker";
+    let options = WorkerOptions::new(&temporal.task_queue)
+        .register_workflow::<TenantOperation>()
+        .or_failed(doing)?
+        .register_activities(Steps(latest))
+        .tuner(tuner.build())
+        .max_heartbeat_throttle_interval(HEARTBEAT)
+        .sticky_queue_schedule_to_start_timeout(STICKY_WAIT)
+        .build();
+    watch_interrupts()?;
+    temporal.runtime.block_on(async {
+        let runtime = Runtime::from_current_tokio(Default::default()).or_failed(doing)?;
+        let mut worker = Worker::new(&runtime, client, options).or_failed(doing)?;
+        let stop = worker.shutdown_handle();
+        let stop_when_told = async {
+            while !interrupted() {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            stop();
+            std::future::pending().await
+        };
+        ready();
+        tokio::select! {
+            ended = worker.run() => ended.map_err(|error| temporal.trouble(root_cause(&error))),
+            never = stop_when_told => never,
+        }
+    })
+}
