@@ -143,7 +143,8 @@ pub(super) fn order(
     let fleet = Fleet::open(context.link()?, &context.dir()?)?;
     let tally = fleet.order(order, ids, !chosen.no_wait, &Bar::new())?;
     let mut text = summary(&tally);
-    let mut json = json!({ "tenants": tally.tenants });
+    // As JSON, a large fleet takes more memory than all the work did.
+    let mut json = json!({ "tenants": context.json.then_some(&tally.tenants) });
     if let ([only], Order::Delete) = (ids, order) {
         let backup = context.link()?.call(ShowTenant { id: only.clone() })?.backup;
         text.extend(backup.iter().map(|file| format!("The backup is {file}\n")));

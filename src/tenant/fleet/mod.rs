@@ -112,9 +112,8 @@ impl Fleet {
         if wait {
             progress.expect(0, tickets.len() as u64, "");
             tally.update(self.finish(&tickets, progress));
-        } else if let Some(outside) = &self.outside {
-            let started = self.each(&tickets, |one| engine::reconcile(&self.link, &**outside, one));
-            started.into_iter().try_for_each(|started| started.map(drop))?;
+        } else {
+            self.dispatch(&tickets)?;
         }
         Ok(tally)
     }
@@ -228,7 +227,11 @@ impl Fleet {
 
     fn dispatch(&self, tickets: &[Ticket]) -> Result<()> {
         let Some(outside) = &self.outside else { return Ok(()) };
-        let start = |ticket: &Ticket| engine::reconcile(&self.link, &**outside, ticket).map(drop);
+        let start = |ticket: &Ticket| match engine::reconcile(&self.link, &**outside, ticket) {
+            // Its run is over and its last attempt is not; it is settled after that.
+            Err(error) if error.class() == Class::Busy => Ok(()),
+            started => started.map(drop),
+        };
         // One goes first, so that an engine which is down is found out once.
         tickets.first().map_or(Ok(()), start)?;
         self.each(tickets, start).into_iter().collect()

@@ -12,6 +12,9 @@ pub struct Temporal {
 }
 
 impl Temporal {
+    /// What the latest worker has said, in its working directory.
+    pub const WORKER_LOG: &str = "worker.log";
+
     pub fn start() -> Self {
         // Otherwise it reports to its makers, to learn of newer versions.
         let host = Sandbox::new().with_env("TEMPORAL_VERSION_CHECK_DISABLED", "1");
@@ -48,7 +51,7 @@ impl Temporal {
 
     /// Starts `sprag worker` as that user, and waits until it has connected.
     pub fn worker(user: &Sandbox) -> Running {
-        let log = tempfile::NamedTempFile::new().unwrap();
+        let log = user.dir.join(Self::WORKER_LOG);
         let mut worker = user.command("worker");
         let mut worker = Running(worker.stderr(File::create(&log).unwrap()).spawn().unwrap());
         wait_until("the worker runs", || {

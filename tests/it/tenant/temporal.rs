@@ -67,8 +67,15 @@ fn a_worker_runs_the_same_steps_and_temporal_is_told_only_ids() {
         .says("at verify");
     project.run("tenant delete acme globex").exits(0);
     assert_eq!(project.holdings(), [""; 0]);
+
+    // A worker that is told to stop finishes the attempt that it has begun.
+    project.hold_at_seed(&temporal.settings()).run("tenant create initech --no-wait").exits(0);
+    project.wait_until_held();
     kill_process(Pid::from_child(&worker.0), Signal::TERM).unwrap();
+    wait_until("it is stopping", || project.read(Temporal::WORKER_LOG).contains("finishing"));
+    project.write("go", "");
     assert!(worker.0.wait().unwrap().success());
+    assert_eq!(project.events("initech").last().unwrap(), "seed:succeeded");
     project.run("ledger verify").exits(0);
 }
 

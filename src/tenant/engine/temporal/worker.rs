@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Runtime, Worker, WorkerOptions};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::workflow::{HEARTBEAT, Steps, TenantOperation};
 use super::{Temporal, root_cause};
 use crate::control::Link;
-use crate::error::{Context, Result};
-use crate::process::{interrupted, watch_interrupts};
+use crate::error::{Context, Error, Result};
 use crate::tenant::runner::{Holds, Latest};
 use crate::tenant::settings::{EngineName, bad};
 
@@ -41,22 +41,29 @@ pub(in crate::tenant::engine) fn work(link: &Link, dir: &Path, ready: impl FnOnc
         .max_heartbeat_throttle_interval(HEARTBEAT)
         .sticky_queue_schedule_to_start_timeout(STICKY_WAIT)
         .build();
-    watch_interrupts()?;
-    temporal.runtime.block_on(async {
+    let ended = temporal.runtime.block_on(async {
         let runtime = Runtime::from_current_tokio(Default::default()).or_failed(doing)?;
         let mut worker = Worker::new(&runtime, client, options).or_failed(doing)?;
+        // Not `watch_interrupts`, whose flag would cut a migration tool off in mid-run.
+        let mut interrupt = signal(SignalKind::interrupt()).or_failed(doing)?;
+        let mut terminate = signal(SignalKind::terminate()).or_failed(doing)?;
+        let mut told = async || {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        };
         let stop = worker.shutdown_handle();
-        let stop_when_told = async {
-            while !interrupted() {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+        let told_twice = async {
+            told().await;
+            tracing::warn!("finishing the attempts that have begun; a second signal cuts them off");
             stop();
-            std::future::pending().await
+            told().await;
         };
         ready();
         tokio::select! {
             ended = worker.run() => ended.map_err(|error| temporal.trouble(root_cause(&error))),
-            never = stop_when_told => never,
+            () = told_twice => Err(Error::unverified("interrupted", "attempts were cut off")
+                .with_hint("the next `sprag worker` repeats them")),
         }
-    })
+    });
+    temporal.runtime.shutdown_background();
+    ended
 }
