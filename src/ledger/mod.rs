@@ -10,6 +10,9 @@
 
 mod calls;
 mod export;
+mod repeats;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 pub(crate) use calls::{ListHeads, ListRecords, register};

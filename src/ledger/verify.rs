@@ -8,6 +8,7 @@ use serde_json::Value;
 use ssh_key::{HashAlg, PublicKey};
 
 use super::export::Heads;
+use super::repeats;
 use crate::error::{Context, Error, Result};
 use crate::record::{AllowedSigners, Record, Reference, Signed, Subject, Timestamp};
 
@@ -58,6 +59,8 @@ pub fn verify(mut export: impl BufRead, allowed_signers: Option<&str>) -> Result
                 .map(|signed| heads = Some(signed))
                 .map_err(|_| broken(format!("it is cut off, or is no record ({cause})"))),
         };
+        let checked =
+            checked.and_then(|()| repeats::check(&line).map_err(|why| broken(why.to_string())));
         checked.map_err(|error| error.within(format_args!("line {number}")))?;
     }
     let heads = heads
