@@ -67,7 +67,12 @@ impl App {
         &self,
         work: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        in_time(self.store.write(work).answer()).await
+        in_time(self.store.write(work).answer()).await.map_err(|error| match error.code() {
+            // To a runner the server's full disk is an outage, which it rides out.
+            "store_unwritable" => Error::unavailable("store_unwritable", error.to_string())
+                .with_hint("free some space where the server keeps its store, and try again"),
+            _ => error,
+        })
     }
 }
 

@@ -47,11 +47,10 @@ impl Store {
     /// Opens a store, creating or migrating it as needed. `key_file` is where a SQLite store's key
     /// is kept when none is configured.
     pub(crate) fn open(location: &Location, key_file: &Path) -> Result<Self> {
-        Self::open_with(location, location.keys(key_file)?)
+        Self::open_with(location.database(), location.keys(key_file)?)
     }
 
-    fn open_with(location: &Location, keys: Keys) -> Result<Self> {
-        let database = location.database();
+    fn open_with(database: Arc<dyn Database>, keys: Keys) -> Result<Self> {
         let connection = database.connect()?;
         schema::migrate(&*connection)?;
         let is_backup = epoch::is_backup(&Tx::begin(&*connection, &keys)?)?;
@@ -88,7 +87,7 @@ impl Store {
                 .with_hint("run the same command again")
         })?;
         connection.begin_read()?;
-        let result = Tx::begin(&**connection, &self.0.keys).and_then(|tx| work(&tx));
+        let result = Tx::begin(&**connection, &self.0.keys).and_then(|tx| tx.run(work));
         let ended = connection.run("ROLLBACK");
         result.and_then(|value| ended.map(|()| value))
     }

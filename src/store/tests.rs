@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::record::{Duration, Subject};
 
+mod faults;
 #[allow(dead_code, unused_imports, reason = "the tests of the binary use the rest of it")]
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
@@ -21,6 +22,8 @@ const SUITE: &[fn(&Place)] = &[
     keys_rotate,
     a_backup_and_a_copy_keep_blobs_readable,
     a_newer_format_stops_an_open_store_writing,
+    faults::a_fault_at_any_statement_leaves_each_write_whole_or_absent,
+    faults::a_store_that_was_cut_off_while_being_made_opens,
 ];
 
 /// An empty database, and a directory beside it.
@@ -192,7 +195,7 @@ fn blobs_are_encrypted_and_bound_to_their_place(place: &Place) {
 fn keys_rotate(place: &Place) {
     let with = |keys: &[&str]| {
         let configured = keys.iter().map(|key| (*key).into()).collect();
-        Store::open_with(&place.location, Keys { configured, file: None }).unwrap()
+        Store::open_with(place.location.database(), Keys { configured, file: None }).unwrap()
     };
     put_plan(&with(&["old"]), 0);
     put_plan(&with(&["new", "old"]), 1);

@@ -1,6 +1,6 @@
 //! What a controller holds while it decides.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::epoch::{RESTORATION, Restoration};
 use super::keys::Keys;
 use super::sql::{Connection, Param, Row, params};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::record::{DigestKey, Timestamp};
 
 const CLOCK: &str = "clock";
@@ -19,11 +19,14 @@ pub(crate) struct Tx<'a> {
     keys: &'a Keys,
     now: Timestamp,
     restoration: OnceCell<Option<Restoration>>,
+    /// After a failed statement SQLite may have rolled back, and would commit the next by itself.
+    fault: RefCell<Option<Error>>,
 }
 
 impl<'a> Tx<'a> {
     pub(super) fn begin(connection: &'a dyn Connection, keys: &'a Keys) -> Result<Self> {
-        let tx = Self { connection, keys, now: connection.clock()?, restoration: OnceCell::new() };
+        let (restoration, fault) = Default::default();
+        let tx = Self { connection, keys, now: connection.clock()?, restoration, fault };
         // Time never steps back, or whatever had expired would come to life again.
         let latest = tx.meta(CLOCK)?.unwrap_or_default();
         Ok(Self { now: tx.now.max(latest), ..tx })
@@ -65,7 +68,17 @@ impl<'a> Tx<'a> {
     }
 
     pub(crate) fn query(&self, statement: &str, params: &[Param]) -> Result<Vec<Row>> {
-        self.connection.query(statement, params)
+        if let Some(fault) = &*self.fault.borrow() {
+            return Err(fault.clone());
+        }
+        let rows = self.connection.query(statement, params);
+        rows.inspect_err(|fault| *self.fault.borrow_mut() = Some(fault.clone()))
+    }
+
+    /// Runs `work`, which fails if any of its statements did, whatever it made of that.
+    pub(super) fn run<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let result = work(self);
+        self.fault.take().map_or(result, Err)
     }
 
     pub(crate) fn query_one(&self, statement: &str, params: &[Param]) -> Result<Option<Row>> {

@@ -33,8 +33,8 @@ fn aborted() -> Error {
 }
 
 trait Job: Send {
-    /// Whether its writes are to be kept.
-    fn run(&mut self, tx: &Tx) -> bool;
+    /// `Ok` if its writes are to be kept. Otherwise, the store's own error if that was the cause.
+    fn run(&mut self, tx: &Tx) -> Result<(), Option<Error>>;
     fn answer(self: Box<Self>, committed: &Result<()>);
 }
 
@@ -45,21 +45,24 @@ struct Queued<F, T> {
 }
 
 impl<F: FnOnce(&Tx) -> Result<T> + Send, T: Send> Job for Queued<F, T> {
-    fn run(&mut self, tx: &Tx) -> bool {
+    fn run(&mut self, tx: &Tx) -> Result<(), Option<Error>> {
         // Whoever gave up waiting has been told so, and would not expect the write much later.
         if self.reply.is_closed() {
-            return false;
+            return Err(None);
         }
         // A bug in one request must not take the store away from all the others.
-        self.result =
-            self.work.take().and_then(|work| catch_unwind(AssertUnwindSafe(|| work(tx))).ok());
-        matches!(self.result, Some(Ok(_)))
+        let guarded = |work: F| catch_unwind(AssertUnwindSafe(|| work(tx)));
+        let run = |work| tx.run(|_| guarded(work).unwrap_or_else(|_| Err(aborted())));
+        let result = self.result.insert(self.work.take().map(run).ok_or(None)?);
+        result
+            .as_ref()
+            .map(drop)
+            .map_err(|own| own.code().starts_with("store").then(|| own.clone()))
     }
 
     fn answer(self: Box<Self>, committed: &Result<()>) {
         // Even a refusal may rest on an earlier write of this group, so it falls with the group.
         let result = match (committed, self.result) {
-            (Err(_), Some(Err(own))) if own.code().starts_with("store") => Err(own),
             (Err(error), _) => Err(error.clone()),
             (Ok(()), result) => result.unwrap_or_else(|| Err(aborted())),
         };
@@ -128,8 +131,9 @@ fn commit(connection: &dyn Connection, keys: &Keys, group: &mut [Box<dyn Job>]) 
     tx.remember_time()?;
     for job in group {
         tx.execute("SAVEPOINT job", &[])?;
-        if !job.run(&tx) {
-            tx.execute("ROLLBACK TO job", &[])?;
+        if let Err(cause) = job.run(&tx) {
+            // If the whole transaction is gone, the others are told what ended it.
+            tx.execute("ROLLBACK TO job", &[]).map_err(|own| cause.unwrap_or(own))?;
         }
         tx.execute("RELEASE job", &[])?;
     }

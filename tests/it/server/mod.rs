@@ -2,6 +2,7 @@
 
 mod backups;
 mod contract;
+mod full_disk;
 mod histories;
 mod http;
 mod lease_run;
