@@ -136,3 +136,65 @@ fn x_holder(headers: &HeaderMap) -> Result<Holder> {
         holder => holder.parse(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::http::HeaderValue;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::error::Class;
+
+    fn with(name: &'static str, value: &[u8]) -> HeaderMap {
+        let value = HeaderValue::from_bytes(value).ok();
+        value.map(|value| (header::HeaderName::from_static(name), value)).into_iter().collect()
+    }
+
+    fn is_refused_as_input<T>(parsed: &Result<T>) -> bool {
+        parsed.as_ref().err().is_none_or(|error| error.class() == Class::Invalid)
+    }
+
+    proptest! {
+        #[test]
+        fn any_bytes_are_read_or_refused_as_input(bytes: Vec<u8>, path: String) {
+            prop_assert!(is_refused_as_input(&wish(&bytes)));
+            prop_assert!(is_refused_as_input(&if_match(&with("if-match", &bytes))));
+            prop_assert!(is_refused_as_input(&x_holder(&with("x-holder", &bytes))));
+            prop_assert!(is_refused_as_input(&slot(&["/lease/", &path].concat())));
+        }
+
+        #[test]
+        fn a_wish_is_accepted_only_as_it_was_made(
+            holder in "(?s).{0,4}|h{510,514}",
+            ttl in r#"-?[0-9]{1,6}(\.[0-9]{1,5})?(e-?[0-9]{1,3})?|"30"|null|\[1\]"#,
+            op in "acquire|renew|release|",
+        ) {
+            let body = format!(r#"{{"holder":{},"ttlSeconds":{ttl},"op":"{op}"}}"#, Value::from(&*holder));
+            let seconds = serde_json::from_str::<f64>(&ttl).unwrap_or_default();
+            let is_valid = (1..=512).contains(&holder.len())
+                && !holder.contains(char::is_control)
+                && seconds > 0.0 && seconds <= 86_400.0
+                && ["acquire", "renew"].contains(&&*op);
+            let parsed = wish(body.as_bytes());
+            prop_assert_eq!(parsed.is_ok(), is_valid);
+            if let Ok((named, action)) = parsed {
+                prop_assert_eq!((&*named, matches!(action, Action::Renew(_))), (&*holder, op == "renew"));
+            }
+        }
+
+        #[test]
+        fn a_generation_is_never_taken_for_another(text in r#"(W/)?"?[-+ ]?[0-9]{0,22}[.,x]?"?"#) {
+            if let Ok(generation) = if_match(&with("if-match", text.as_bytes())) {
+                let digits: String = text.chars().filter(char::is_ascii_digit).collect();
+                prop_assert!(!text.contains(['-', '+', '.', ',', 'x']));
+                prop_assert_eq!(generation as u128, digits.parse::<u128>().unwrap().min(i64::MAX as u128));
+            }
+        }
+
+        #[test]
+        fn an_encoded_slot_comes_back(name in r"\PC{1,100}") {
+            let encoded = percent_encoding::utf8_percent_encode(&name, percent_encoding::NON_ALPHANUMERIC);
+            prop_assert_eq!(&*slot(&["/lease/", &encoded.to_string()].concat()).unwrap(), name);
+        }
+    }
+}
