@@ -23,8 +23,23 @@ install_opentofu() {
   conda_env opentofu opentofu=1.11.5
 }
 
+# conda-forge has no Chromium, so this one comes from the system's packages.
+install_chromium() {
+  command -v chromedriver >/dev/null && return
+  command -v apt-get >/dev/null || {
+    echo "Install Chromium and its chromedriver, which the console's tests drive." >&2
+    exit 1
+  }
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet --yes)
+  [ "$(id -u)" = 0 ] || apt=(sudo "${apt[@]}")
+  echo "Installing chromium and chromium-driver" >&2
+  "${apt[@]}" update >/dev/null
+  "${apt[@]}" install --no-install-recommends chromium chromium-driver fonts-inter fonts-jetbrains-mono >/dev/null
+}
+
 install_test_tools() {
   install_opentofu
+  install_chromium
   conda_env test terraform=1.15.5 conftest=0.68.0 terragrunt=1.0.6 actionlint=1.7.12 temporalio-cli=1.7.0 \
     terraform-provider-local=2.9.0 terraform-provider-random=3.9.0 terraform-provider-time=0.14.0 \
     terraform-provider-postgresql=1.26.0

@@ -10,9 +10,8 @@ use super::{Record, Tenure};
 use crate::control::{Call, Caller, Mode, Role};
 use crate::error::{Error, Result};
 use crate::record::{Duration, Subject, Timestamp};
-use crate::store::{Page, Tx};
+use crate::store::{Page, Tx, page_size};
 
-const SLOTS_PER_PAGE: usize = 1000;
 const LONGEST_REASON: usize = 2000;
 
 #[derive(Serialize)]
@@ -39,6 +38,7 @@ pub(crate) struct ListSlots {
     #[serde(default)]
     pub prefix: String,
     pub after: Option<String>,
+    pub limit: Option<usize>,
 }
 
 impl Call for ListSlots {
@@ -55,12 +55,12 @@ impl Call for ListSlots {
             _ => return Ok(Page { items: Vec::new(), next: None }),
         };
         let after = self.after.as_deref().unwrap_or_default();
-        let mut items = Vec::new();
-        for (slot, lease) in Space::Witness.list(tx, prefix, after, SLOTS_PER_PAGE as i64)? {
+        let (size, mut items) = (page_size(self.limit), Vec::new());
+        for (slot, lease) in Space::Witness.list(tx, prefix, after, size as i64 + 1)? {
             let record = Record::of(&witness::in_this_epoch(tx, lease)?, tx.now());
             items.push(SlotRecord { slot, record });
         }
-        Ok(Page { next: items.get(SLOTS_PER_PAGE - 1).map(|last| last.slot.clone()), items })
+        Ok(Page::of(items, size, |last| last.slot.clone()))
     }
 }
 

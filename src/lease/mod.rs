@@ -42,6 +42,6 @@ pub use wire::Record;
 use crate::control::Registry;
 
 pub(crate) fn register(calls: &mut impl Registry) {
-    calls.add::<own::Take>().add::<own::Keep>().add::<own::Leave>();
+    calls.add::<own::Take>().add::<own::Keep>().add::<own::Leave>().add::<own::ListHeld>();
     calls.add::<calls::ListSlots>().add::<calls::ForceRelease>().add::<calls::Reopen>();
 }

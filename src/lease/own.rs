@@ -11,8 +11,8 @@ use super::{Lease, Tenure};
 use crate::control::{Call, Caller, Mode, Role};
 use crate::error::{Error, Result};
 use crate::process::ProcessId;
-use crate::record::{Duration, Subject};
-use crate::store::Tx;
+use crate::record::{Duration, Subject, Timestamp};
+use crate::store::{Page, Tx, page_size};
 
 const LONGEST_TTL: Duration = Duration::hours(1);
 
@@ -61,7 +61,7 @@ pub(crate) enum Taken {
     /// Not released. The caller judges whether its holder is gone, and may ask again.
     Held {
         lease: Box<Lease>,
-        now: crate::record::Timestamp,
+        now: Timestamp,
     },
 }
 
@@ -123,5 +123,35 @@ impl Call for Leave {
             return Ok(());
         }
         Space::Own.put(tx, &self.fence.subject, &lease.released())
+    }
+}
+
+/// List the leases that sprag has taken for its own work and not released, by subject.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct ListHeld {
+    pub after: Option<String>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct HeldLease {
+    pub subject: String,
+    pub lease: Lease,
+    /// The store's time, which its expiry goes by.
+    pub now: Timestamp,
+}
+
+impl Call for ListHeld {
+    const PATH: &'static str = "work/list";
+    const MODE: Mode = Mode::Read;
+    const ROLE: Role = Role::Viewer;
+    type Reply = Page<HeldLease>;
+
+    fn handle(self, tx: &Tx, _: &Caller) -> Result<Self::Reply> {
+        let size = page_size(self.limit);
+        let held = Space::Own.held(tx, &self.after.unwrap_or_default(), size as i64 + 1)?;
+        let held =
+            held.into_iter().map(|(subject, lease)| HeldLease { subject, lease, now: tx.now() });
+        Ok(Page::of(held.collect(), size, |last| last.subject.clone()))
     }
 }

@@ -44,7 +44,17 @@ impl Space {
              WHERE space = $1 AND slot >= $2 AND slot <> $3 AND slot < $4 ORDER BY slot LIMIT $5",
             params![self.name(), prefix.max(after), after, &*end, limit],
         )?;
-        rows.into_iter().map(|mut row| Ok((row.text()?, lease(row)?))).collect()
+        rows.into_iter().map(named).collect()
+    }
+
+    /// Up to `limit` slots that sort after `after`, and have a holder who has not released them.
+    pub(super) fn held(self, tx: &Tx, after: &str, limit: i64) -> Result<Vec<(String, Lease)>> {
+        let rows = tx.query(
+            "SELECT slot, holder, generation, tenure, acquired_at, expires_at, process FROM leases
+             WHERE space = $1 AND slot > $2 AND holder <> '' ORDER BY slot LIMIT $3",
+            params![self.name(), after, limit],
+        )?;
+        rows.into_iter().map(named).collect()
     }
 
     pub(super) fn put(self, tx: &Tx, slot: &str, lease: &Lease) -> Result<()> {
@@ -67,6 +77,10 @@ impl Space {
             ],
         )
     }
+}
+
+fn named(mut row: Row) -> Result<(String, Lease)> {
+    Ok((row.text()?, lease(row)?))
 }
 
 fn lease(mut row: Row) -> Result<Lease> {

@@ -6,19 +6,22 @@ use serde::{Deserialize, Serialize};
 use crate::control::{Call, Caller, Mode, Registry, Role};
 use crate::error::Result;
 use crate::record::{Record, Reference, Subject};
-use crate::store::{Page, Tx};
+use crate::store::{Page, Tx, page_size};
 
-const HEADS_PER_PAGE: i64 = 1000;
-const RECORDS_PER_PAGE: i64 = 100;
+const RECORDS_PER_PAGE: usize = 100;
 
 pub(crate) fn register(calls: &mut impl Registry) {
     calls.add::<ListHeads>().add::<ListRecords>();
 }
 
 /// List the head of every chain, by subject.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(crate) struct ListHeads {
+    /// Only the subjects that start with this.
+    pub prefix: String,
     pub after: Option<String>,
+    pub limit: Option<usize>,
 }
 
 impl Call for ListHeads {
@@ -28,9 +31,9 @@ impl Call for ListHeads {
     type Reply = Page<Reference>;
 
     fn handle(self, tx: &Tx, _: &Caller) -> Result<Page<Reference>> {
-        let items = tx.heads(&self.after.unwrap_or_default(), HEADS_PER_PAGE)?;
-        let last = items.get(HEADS_PER_PAGE as usize - 1);
-        Ok(Page { next: last.map(|head| head.id.to_string()), items })
+        let size = page_size(self.limit);
+        let heads = tx.heads(&self.prefix, &self.after.unwrap_or_default(), size as i64 + 1)?;
+        Ok(Page::of(heads, size, |head| head.id.to_string()))
     }
 }
 
@@ -41,6 +44,7 @@ pub(crate) struct ListRecords {
     /// The last generation already seen; 0 to start.
     #[serde(default)]
     pub after: i64,
+    pub limit: Option<usize>,
 }
 
 impl Call for ListRecords {
@@ -50,6 +54,6 @@ impl Call for ListRecords {
     type Reply = Vec<Record>;
 
     fn handle(self, tx: &Tx, _: &Caller) -> Result<Vec<Record>> {
-        tx.records(&self.subject, self.after, RECORDS_PER_PAGE)
+        tx.records(&self.subject, self.after, page_size(self.limit).min(RECORDS_PER_PAGE) as i64)
     }
 }

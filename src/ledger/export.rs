@@ -46,11 +46,12 @@ pub(crate) fn verify_store(link: &Link, signers: Option<&str>) -> Result<Verifie
 
 /// Visits each chain up to the head that it had at the start, and returns those heads.
 fn walk(link: &Link, mut visit: impl FnMut(&Record) -> Result<()>) -> Result<Vec<Reference>> {
-    let heads = Page::collect(|after| link.call(ListHeads { after }))?;
+    let heads = Page::collect(|after| link.call(ListHeads { after, ..ListHeads::default() }))?;
     for head in &heads {
         let mut after = 0;
         while after < head.generation {
-            let records = link.call(ListRecords { subject: head.id.clone(), after })?;
+            let records =
+                link.call(ListRecords { subject: head.id.clone(), after, limit: None })?;
             records
                 .iter()
                 .filter(|record| record.generation <= head.generation)

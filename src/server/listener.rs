@@ -1,5 +1,6 @@
 //! Connections: accepting them, TLS, their limits, and letting them finish at shutdown.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,6 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Settings;
 use crate::error::{Context, Error, Result};
 use crate::process::{text, tls};
 
@@ -54,6 +54,7 @@ impl TlsFiles {
 pub(super) struct Listener {
     socket: TcpListener,
     url: String,
+    pub port: u16,
     tls: Option<TlsAcceptor>,
     places: Arc<Semaphore>,
     interrupt: Signal,
@@ -61,11 +62,12 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    pub(super) async fn bind(settings: &Settings) -> Result<Self> {
-        let tls = settings.tls.as_ref().map(TlsFiles::acceptor).transpose()?;
-        let socket = TcpListener::bind(settings.listen).await.map_err(|cause| {
-            Error::failed("cannot_listen", format!("cannot listen on {}: {cause}", settings.listen))
-                .with_hint("choose another address with --listen")
+    pub(super) async fn bind(at: SocketAddr, tls: Option<&TlsFiles>, places: u32) -> Result<Self> {
+        let tls = tls.map(TlsFiles::acceptor).transpose()?;
+        let socket = TcpListener::bind(at).await.map_err(|cause| {
+            Error::failed("cannot_listen", format!("cannot listen on {at}: {cause}")).with_hint(
+                "choose another port, with --listen for a server or --port for `sprag ui`",
+            )
         })?;
         let address = socket.local_addr().or_failed("learn the server's address")?;
         if tls.is_none() && !address.ip().is_loopback() {
@@ -76,8 +78,9 @@ impl Listener {
         Ok(Self {
             socket,
             url: format!("{}://{address}", if tls.is_some() { "https" } else { "http" }),
+            port: address.port(),
             tls,
-            places: Arc::new(Semaphore::new(settings.max_connections as usize)),
+            places: Arc::new(Semaphore::new(places as usize)),
             interrupt: signal(SignalKind::interrupt()).or_failed("handle signals")?,
             terminate: signal(SignalKind::terminate()).or_failed("handle signals")?,
         })

@@ -1,11 +1,12 @@
 //! `sprag serve`: the controller over HTTP, and the lease witness.
 //!
 //! A connection is accepted in [`listener`], its token is checked by the [`gate`], and its request
-//! goes to one of the [`api`]'s calls, to the [`witness`], or to a route for [`operations`]. No rule of
-//! a job lives here, and the server keeps nothing that the store does not.
+//! goes to one of the [`api`]'s calls, to the [`witness`], to the [`console`], or to a route for
+//! [`operations`]. No rule of a job lives here, and the server keeps nothing that the store does not.
 
 mod api;
 mod body;
+mod console;
 mod gate;
 mod listener;
 mod openapi;
@@ -14,12 +15,13 @@ mod reply;
 pub(crate) mod tokens;
 mod witness;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use tokio::runtime::Runtime;
 use tracing::{info, warn};
 
 use crate::control::{Link, Registry};
@@ -27,6 +29,7 @@ use crate::error::{Context, Error, Result};
 use crate::lease::witness::closed_until;
 use crate::record::Timestamp;
 use crate::store::{Store, Tx};
+use console::Door;
 use gate::Gate;
 use listener::Listener;
 pub(crate) use listener::TlsFiles;
@@ -35,6 +38,7 @@ pub(crate) use operations::start_logging;
 /// How long a request waits for the store before it is answered with 503.
 const STORE_PATIENCE: Duration = Duration::from_secs(30);
 const NOTABLE_SKEW: Duration = Duration::from_secs(5);
+const BROWSER_CONNECTIONS: u32 = 64;
 
 pub(crate) struct Settings {
     pub listen: SocketAddr,
@@ -103,6 +107,7 @@ fn router(app: Arc<App>) -> Router {
     Router::new()
         .merge(api::routes())
         .merge(witness::routes())
+        .merge(console::routes(Door::Tokens(Arc::clone(&app))))
         .merge(operations::routes())
         .fallback(reply::no_such_route)
         .layer(axum::middleware::from_fn_with_state(Arc::clone(&app), operations::observe))
@@ -111,15 +116,9 @@ fn router(app: Arc<App>) -> Router {
 
 /// Serves until Ctrl-C or SIGTERM. `ready` is given the URL once connections are accepted.
 pub(crate) fn serve(store: &Store, settings: &Settings, ready: impl FnOnce(&str)) -> Result<()> {
-    // The store's writer needs a core to itself.
-    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1);
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers.clamp(1, 8))
-        .max_blocking_threads(32)
-        .enable_all()
-        .build()
-        .or_failed("start the server's threads")?;
-    let listener = runtime.block_on(Listener::bind(settings))?;
+    let runtime = start_threads()?;
+    let binding = Listener::bind(settings.listen, settings.tls.as_ref(), settings.max_connections);
+    let listener = runtime.block_on(binding)?;
     let _background = crate::tenant::start_background(&Link::to(store.clone()), &settings.dir)?;
 
     let gate = Gate::new(&settings.lease_tokens);
@@ -127,7 +126,31 @@ pub(crate) fn serve(store: &Store, settings: &Settings, ready: impl FnOnce(&str)
     let app = Arc::new(App { store: store.clone(), gate, metrics: operations::Metrics::new() });
     info!(url = listener.url(), version = env!("CARGO_PKG_VERSION"), "listening");
     ready(listener.url());
-    let serving = runtime.spawn(listener.serve(router(app)));
+    run(runtime, listener, router(app))
+}
+
+/// Serves the console alone, on loopback. `ready` is given the one link that signs in.
+pub(crate) fn serve_console(link: &Link, port: u16, ready: impl FnOnce(&str)) -> Result<()> {
+    let (runtime, at) = (start_threads()?, (Ipv4Addr::LOCALHOST, port).into());
+    let listener = runtime.block_on(Listener::bind(at, None, BROWSER_CONNECTIONS))?;
+    let (door, entrance) = Door::one_time(link.clone(), listener.port);
+    ready(&format!("{}{entrance}", listener.url()));
+    run(runtime, listener, console::routes(door))
+}
+
+fn start_threads() -> Result<Runtime> {
+    // The store's writer needs a core to itself.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1);
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers.clamp(1, 8))
+        .max_blocking_threads(32)
+        .enable_all()
+        .build()
+        .or_failed("start the server's threads")
+}
+
+fn run(runtime: Runtime, listener: Listener, routes: Router) -> Result<()> {
+    let serving = runtime.spawn(listener.serve(routes));
     let served = runtime.block_on(serving).or_failed("serve");
     runtime.shutdown_background();
     info!("stopped");

@@ -26,7 +26,7 @@ fn status(error: &Error) -> StatusCode {
 /// An error as the API gives it.
 pub(super) fn refusal(error: Error) -> Response {
     let body = json!({ "error": error });
-    respond(error, body)
+    respond(error, Json(body))
 }
 
 /// An error as the lease protocol gives it.
@@ -38,11 +38,12 @@ pub(super) fn plain_refusal(error: Error) -> Response {
         }
         _ => json!({"error": error.code(), "reason": error.to_string()}),
     };
-    respond(error, body)
+    respond(error, Json(body))
 }
 
-fn respond(error: Error, body: serde_json::Value) -> Response {
-    let mut response = (status(&error), Json(body)).into_response();
+/// `body`, with the status that `error` calls for.
+pub(super) fn respond(error: Error, body: impl IntoResponse) -> Response {
+    let mut response = (status(&error), body).into_response();
     if response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }

@@ -15,10 +15,15 @@ impl Tx<'_> {
         self.query_one(statement, params![&**subject])?.map(reference).transpose()
     }
 
-    /// The heads of the subjects that sort after `after`.
-    pub(crate) fn heads(&self, after: &str, limit: i64) -> Result<Vec<Reference>> {
-        let statement = "SELECT subject, generation, digest FROM heads WHERE subject > $1 ORDER BY subject LIMIT $2";
-        self.query(statement, params![after, limit])?.into_iter().map(reference).collect()
+    /// The heads of the subjects that start with `prefix` and sort after `after`.
+    pub(crate) fn heads(&self, prefix: &str, after: &str, limit: i64) -> Result<Vec<Reference>> {
+        let statement = "SELECT subject, generation, digest FROM heads
+                         WHERE subject >= $1 AND subject <> $2 AND subject < $3 ORDER BY subject LIMIT $4";
+        let end = format!("{prefix}{}", char::MAX);
+        self.query(statement, params![prefix.max(after), after, &*end, limit])?
+            .into_iter()
+            .map(reference)
+            .collect()
     }
 
     /// Appends after `expected`, which must still be the head. If that very event is what

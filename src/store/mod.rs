@@ -24,7 +24,7 @@ use std::sync::Arc;
 pub(crate) use ledger::{Chain, Fold};
 pub(crate) use location::Location;
 pub(crate) use postgres::Postgres;
-pub(crate) use projection::{Page, Projection, Select};
+pub(crate) use projection::{Page, Projection, Select, page_size};
 pub(crate) use sql::{Row, params};
 pub(crate) use transaction::Tx;
 

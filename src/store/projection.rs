@@ -51,7 +51,19 @@ pub(crate) struct Page<T> {
     pub next: Option<String>,
 }
 
+/// The length of a page, given what its reader asked for.
+pub(crate) fn page_size(limit: Option<usize>) -> usize {
+    limit.unwrap_or(LONGEST_PAGE).clamp(1, LONGEST_PAGE)
+}
+
 impl<T> Page<T> {
+    /// The first `size` of `items`, which hold one more if another page follows.
+    pub(crate) fn of(mut items: Vec<T>, size: usize, cursor: impl Fn(&T) -> String) -> Self {
+        let has_more = items.len() > size;
+        items.truncate(size);
+        Self { next: items.last().filter(|_| has_more).map(cursor), items }
+    }
+
     /// Fetches every page.
     pub(crate) fn collect(mut fetch: impl FnMut(Option<String>) -> Result<Self>) -> Result<Vec<T>> {
         let Self { mut items, mut next } = fetch(None)?;
@@ -79,11 +91,29 @@ impl Tx<'_> {
         )
     }
 
+    pub(crate) fn remove<P: Projection>(&self, name: &str) -> Result<()> {
+        self.execute(
+            "DELETE FROM projections WHERE kind = $1 AND name = $2",
+            params![P::KIND, name],
+        )
+    }
+
     /// Up to `limit` projections whose names start with `prefix`.
     pub(crate) fn starting_with<P: Projection>(&self, prefix: &str, limit: i64) -> Result<Vec<P>> {
-        let statement = "SELECT body FROM projections WHERE kind = $1 AND name >= $2 AND name < $3 ORDER BY name LIMIT $4";
+        self.starting_with_after(prefix, "", limit)
+    }
+
+    /// Like [`Self::starting_with`], from the name that follows `after`.
+    pub(crate) fn starting_with_after<P: Projection>(
+        &self,
+        prefix: &str,
+        after: &str,
+        limit: i64,
+    ) -> Result<Vec<P>> {
+        let statement = "SELECT body FROM projections
+                         WHERE kind = $1 AND name >= $2 AND name <> $3 AND name < $4 ORDER BY name LIMIT $5";
         let end = format!("{prefix}{}", char::MAX);
-        self.query(statement, params![P::KIND, prefix, &*end, limit])?
+        self.query(statement, params![P::KIND, prefix.max(after), after, &*end, limit])?
             .iter_mut()
             .map(Row::json)
             .collect()
@@ -112,7 +142,7 @@ impl Tx<'_> {
                 params.len()
             );
         }
-        let limit = select.limit.unwrap_or(LONGEST_PAGE).clamp(1, LONGEST_PAGE);
+        let limit = page_size(select.limit);
         params.push(Param::Integer(limit as i64 + 1));
         statement += &format!(" ORDER BY position {order}, name {order} LIMIT ${}", params.len());
 

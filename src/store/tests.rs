@@ -147,7 +147,7 @@ fn names_sort_by_their_bytes(place: &Place) {
             .wait()
             .unwrap();
     }
-    let heads = store.read(|tx| tx.heads("", 10)).unwrap();
+    let heads = store.read(|tx| tx.heads("", "", 10)).unwrap();
     assert_eq!(
         heads.iter().map(|head| &head.id[2..]).collect::<Vec<_>>(),
         ["B", "a", "a-c", "a/b", "é"]

@@ -2,6 +2,7 @@
 //! them; a test whose tool is missing fails.
 
 mod change;
+mod console;
 mod server;
 mod support;
 mod tenant;

@@ -186,7 +186,9 @@ fn show(slot: &str, record: &Record) -> Report {
 }
 
 fn list(link: &Link, prefix: &str) -> Result<Report> {
-    let slots = Page::collect(|after| link.call(ListSlots { prefix: prefix.to_owned(), after }))?;
+    let slots = Page::collect(|after| {
+        link.call(ListSlots { prefix: prefix.to_owned(), after, limit: None })
+    })?;
     let rows = slots.iter().map(|SlotRecord { slot, record }| {
         let tenure = record.tenure.unwrap_or_default().to_string();
         let left = time_left(record).unwrap_or_default();

@@ -4,6 +4,7 @@ mod lease;
 mod serve;
 mod store;
 mod token;
+mod ui;
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -18,6 +19,9 @@ pub(super) enum Command {
     /// Hold the store and the rules for a team, and witness leases
     #[command(after_help = serve::HELP)]
     Serve(serve::Args),
+    /// Open the console: what needs a person, what is running, and what to type next
+    #[command(after_help = "Examples:\n  sprag ui\n  sprag ui --port 7421 --no-open")]
+    Ui(ui::Args),
     /// Create, list and revoke a server's tokens
     #[command(after_help = "Example:\n  sprag token create ci --role planner")]
     Token(token::Args),
@@ -40,6 +44,7 @@ pub(super) enum Command {
 pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
     match command {
         Command::Serve(args) => serve::run(args, context),
+        Command::Ui(args) => ui::run(args, context),
         Command::Token(args) => token::run(args, context),
         Command::Store(args) => store::run(args, context),
         Command::Lease(command) => lease::run(command, context),

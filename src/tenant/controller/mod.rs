@@ -24,6 +24,7 @@ pub(crate) mod reads;
 pub(crate) mod requests;
 pub(crate) mod rollouts;
 pub(super) mod shared;
+pub(crate) mod survey;
 pub(super) mod work;
 
 use super::records::{Event, TenantId};
@@ -53,6 +54,9 @@ pub(crate) fn register(calls: &mut impl Registry) {
         .add::<rollouts::AdvanceRollout>()
         .add::<rollouts::ListRollouts>()
         .add::<rollouts::ListWaves>()
+        .add::<survey::ListUnfinished>()
+        .add::<survey::FindTenants>()
+        .add::<survey::ShowRollout>()
         .add::<work::ListOpenOperations>()
         .add::<work::StartAttempt>()
         .add::<work::FinishAttempt>()

@@ -43,7 +43,7 @@ fn count_verified(wave: &[Operation]) -> u64 {
 }
 
 /// A rollout whose `verified` includes the wave in progress.
-fn up_to_date(tx: &Tx, rollout: Rollout) -> Result<Rollout> {
+pub(super) fn up_to_date(tx: &Tx, rollout: Rollout) -> Result<Rollout> {
     Ok(Rollout { verified: rollout.verified + count_verified(&wave_of(tx, &rollout)?), ..rollout })
 }
 

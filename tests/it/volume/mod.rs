@@ -6,4 +6,4 @@ mod cutover;
 mod hold;
 mod interrupted;
 mod postgresql;
-mod rig;
+pub mod rig;

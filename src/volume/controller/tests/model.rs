@@ -115,7 +115,7 @@ proptest! {
     #[test]
     fn the_controller_agrees_with_the_model(steps in steps()) {
         let world = world_with(&NAMES);
-        let heads = || world.store.read(|tx| tx.heads("", 10)).unwrap();
+        let heads = || world.store.read(|tx| tx.heads("", "", 10)).unwrap();
         let mut memories = [Memory::default(), Memory::default()];
         let mut model = Model {
             phases: [Prepared; 2],

@@ -1,0 +1,208 @@
+//! What needs a person, and then what is running.
+
+use maud::{Markup, Render, html};
+
+use super::{changes, rollout, tenant, volume};
+use crate::change::controller::{ListStacks, Overview};
+use crate::change::records::State;
+use crate::change::status::{Change, Scene};
+use crate::error::Result;
+use crate::record::Timestamp;
+use crate::server::console::mark::{Mark, Tone};
+use crate::server::console::parts::{self, amount, code, number};
+use crate::server::console::sieve::Sieve;
+use crate::server::console::{Sheet, Visit};
+use crate::store::Page;
+use crate::tenant::controller::rollouts::ListRollouts;
+use crate::tenant::controller::survey::{ListUnfinished, Unfinished};
+use crate::tenant::rollout::RolloutState;
+use crate::volume::Phase;
+use crate::volume::controller::ListVolumes;
+
+/// Of tenants, which can fail by the thousand; the rest are one entry that leads to their list.
+const TENANTS: usize = 5;
+/// A longer list gets a filter.
+const AT_A_GLANCE: usize = 10;
+
+/// The order of the page.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// Something is held, or in doubt, until a person comes.
+    Stuck,
+    Failed,
+    Waiting,
+    Running,
+}
+
+struct Entry {
+    urgency: Urgency,
+    mark: Mark,
+    /// What a filter looks in.
+    name: String,
+    title: Markup,
+    detail: Markup,
+    since: Option<Timestamp>,
+    next: Option<String>,
+}
+
+pub(in crate::server::console) fn show(visit: &Visit) -> Result<Sheet> {
+    let mut entries = Vec::new();
+    let active = |after| visit.read(ListStacks { active: true, after, limit: None });
+    for Overview { scene, changes } in Page::collect(active)? {
+        entries.extend(changes.iter().filter_map(|change| of_change(&scene, change)));
+        entries.extend(of_freeze(&scene));
+    }
+    entries.extend(of_volumes(visit)?);
+    entries.extend(of_rollout(visit)?);
+    for which in [Unfinished::Failed, Unfinished::Open] {
+        entries.extend(of_tenants(visit, which)?);
+    }
+    entries.sort_by_key(|entry| entry.urgency);
+    let first_running = entries.partition_point(|entry| entry.urgency < Urgency::Running);
+    let (needs, running) = entries.split_at(first_running);
+
+    let title = match needs.len() {
+        0 => "Nothing needs a person".to_owned(),
+        1 => "1 thing needs a person".to_owned(),
+        count => format!("{} things need a person", number(count)),
+    };
+    let all_clear =
+        "No change is unverified or waiting, no tenant has failed, and no volume is held.";
+    let body = html! {
+        (parts::heading(&title, "", "This console only reads. Each entry shows what to type next."))
+        @if needs.is_empty() {
+            (parts::notice(Tone::Good, html! { p { (all_clear) } }))
+        } @else {
+            (parts::section("needs", "Needs a person", "The most urgent first", list(visit, "needs", needs)?))
+        }
+        (parts::section("running", "Running", "", list(visit, "running", running)?))
+    };
+    Ok(Sheet::live(title, body))
+}
+
+fn list(visit: &Visit, name: &'static str, entries: &[Entry]) -> Result<Markup> {
+    if entries.len() <= AT_A_GLANCE {
+        return Ok(agenda(&Vec::from_iter(entries)));
+    }
+    let sieve = Sieve {
+        name,
+        label: "Filter by name",
+        items: entries,
+        text: |entry| &entry.name,
+        mark: |entry| entry.mark.clone(),
+    };
+    sieve.render(visit, agenda)
+}
+
+fn agenda(entries: &[&Entry]) -> Markup {
+    html! {
+        @if entries.is_empty() { p.empty { "Nothing." } } @else {
+            ul.agenda {
+                @for entry in entries {
+                    li {
+                        div { (entry.mark) }
+                        div {
+                            p.title { (entry.title) }
+                            p.soft { (entry.detail) @if let Some(at) = entry.since { " · " (parts::when(at)) } }
+                        }
+                        @if let Some(next) = &entry.next { (parts::command(next)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn of_change(scene: &Scene, change: &Change) -> Option<Entry> {
+    let (state, next) = (scene.state_of(change), scene.next_for(change)?);
+    let urgency = match state {
+        State::Applying => Urgency::Running,
+        _ if scene.stack.holders.contains(&change.id) => Urgency::Stuck,
+        State::Failed | State::Unconverged => Urgency::Failed,
+        // Surgery whose only next step is to recover the change that it mends.
+        State::Verified => return None,
+        _ => Urgency::Waiting,
+    };
+    Some(Entry {
+        urgency,
+        mark: changes::mark(state),
+        name: format!("change {} {}", change.id, change.stack),
+        title: html! { "Change " (parts::link("changes", &change.id)) " on " (code(&change.stack)) },
+        detail: html! { (changes::headline(change, state)) " · " (changes::size(change)) },
+        since: Some(change.last_claimed().map_or(change.created_at, |(_, claim)| claim.runner.at)),
+        next: Some(next),
+    })
+}
+
+fn of_freeze(Scene { stack, .. }: &Scene) -> Option<Entry> {
+    stack.freeze.as_ref().map(|freeze| Entry {
+        urgency: Urgency::Waiting,
+        mark: Tone::Waiting.mark("frozen"),
+        name: format!("stack {}", stack.name),
+        title: html! { "Stack " (changes::stack_link(&stack.name)) },
+        detail: html! { "By " (freeze.by) ": " q { (freeze.why) } },
+        since: Some(freeze.at),
+        next: Some("sprag thaw".to_owned()),
+    })
+}
+
+fn of_volumes(visit: &Visit) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for phase in [Some(Phase::Aborting), Some(Phase::Held)] {
+        for held in Page::collect(|after| visit.read(ListVolumes { phase, after, limit: None }))? {
+            let node = &held.intent()?.request.node;
+            entries.push(Entry {
+                urgency: Urgency::Stuck,
+                mark: volume::mark(&held),
+                name: format!("volume {} {node}", held.name),
+                title: html! { "Volume " (parts::link("volumes", &held.name)) " on " (code(node)) },
+                detail: volume::meaning(&held).render(),
+                since: Some(held.since),
+                next: Some(held.next_command()),
+            });
+        }
+    }
+    Ok(entries)
+}
+
+fn of_rollout(visit: &Visit) -> Result<Option<Entry>> {
+    let latest = visit.read(ListRollouts { after: None, limit: Some(1) })?.items.pop();
+    let open = latest.filter(|it| it.is_active() || it.state == RolloutState::Paused);
+    Ok(open.map(|open| Entry {
+        urgency: if open.is_active() { Urgency::Running } else { Urgency::Failed },
+        mark: rollout::mark(open.state),
+        name: format!("rollout {}", open.id),
+        title: html! { a href={ "/rollouts/" (open.id) } { "Rollout " (open.id) } },
+        detail: html! { (rollout::progress(&open)) @if let Some(why) = &open.reason { " · " (why) } },
+        since: Some(open.started_at),
+        next: (!open.is_active()).then(|| rollout::RESUME.to_owned()),
+    }))
+}
+
+fn of_tenants(visit: &Visit, which: Unfinished) -> Result<Vec<Entry>> {
+    let found = visit.read(ListUnfinished { which, after: None, limit: Some(TENANTS) })?;
+    let (urgency, tone, all) = match which {
+        Unfinished::Failed => (Urgency::Failed, Tone::Bad, "sprag tenant retry --all"),
+        Unfinished::Open => (Urgency::Running, Tone::Busy, "sprag tenant list"),
+    };
+    let entries = found.page.items.iter().map(|operation| Entry {
+        urgency,
+        mark: tenant::operation_mark(operation.status),
+        name: format!("tenant {}", operation.tenant),
+        title: html! { "Tenant " (parts::link("tenants", &operation.tenant)) },
+        detail: tenant::summary(operation).render(),
+        since: Some(operation.finished_at.unwrap_or(operation.requested_at)),
+        next: (which == Unfinished::Failed)
+            .then(|| format!("sprag tenant retry {}", operation.tenant)),
+    });
+    let more = found.page.next.is_some().then(|| Entry {
+        urgency,
+        mark: tone.mark(which),
+        name: "tenants".to_owned(),
+        title: html! { a href={ "/tenants?latest=" (which) "#tenants" } { (amount(found.total, "tenant")) " in all" } },
+        detail: html! { "Their latest operation is " (which) },
+        since: None,
+        next: Some(all.to_owned()),
+    });
+    Ok(entries.chain(more).collect())
+}

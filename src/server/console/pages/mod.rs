@@ -1,0 +1,12 @@
+//! A file for each page.
+
+pub(super) mod change;
+pub(super) mod changes;
+pub(super) mod cutovers;
+pub(super) mod home;
+pub(super) mod leases;
+pub(super) mod ledger;
+pub(super) mod rollout;
+pub(super) mod tenant;
+pub(super) mod tenants;
+pub(super) mod volume;

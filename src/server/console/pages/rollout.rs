@@ -1,0 +1,99 @@
+//! One rollout, wave by wave.
+
+use maud::{Markup, html};
+
+use super::tenant::{operation_address, operation_mark};
+use crate::error::{Context, Error, Result};
+use crate::server::console::mark::{self, Mark, Tone, tally};
+use crate::server::console::parts::{self, amount, code, number, row};
+use crate::server::console::{Sheet, Visit};
+use crate::tenant::controller::rollouts::{ListWaves, Wave};
+use crate::tenant::controller::survey::ShowRollout;
+use crate::tenant::records::RolloutId;
+use crate::tenant::rollout::{Rollout, RolloutState};
+use crate::tenant::status::OperationStatus;
+
+pub(super) const RESUME: &str = "sprag tenant upgrade --resume";
+const NAMED_IN_A_WAVE: usize = 8;
+
+pub(in crate::server::console) fn show(visit: &Visit) -> Result<Sheet> {
+    let id = RolloutId(visit.id.parse().or_invalid("bad_rollout", "not the number of a rollout")?);
+    let rollout = visit.read(ShowRollout { id })?;
+    let rollout =
+        rollout.ok_or_else(|| Error::missing("no_rollout", format!("there is no rollout {id}")))?;
+    let waves = visit.read(ListWaves { rollout: id, after: visit.text("after") })?;
+    let below = html! {
+        @if let Some(release) = &rollout.release {
+            "To release " (code(&release.id))
+            @if let Some(version) = &release.database_version { ", database " (code(version)) }
+            @if let Some(version) = &release.worker_version { ", worker " (code(version)) }
+            " · "
+        }
+        "Started " (parts::when(rollout.started_at)) " by " (rollout.started_by)
+    };
+    let body = html! {
+        (parts::heading(format!("Rollout {id}"), mark(rollout.state), below))
+        @if rollout.state == RolloutState::Paused {
+            (parts::notice(Tone::Waiting, html! {
+                h2 { "No further tenant is upgraded" }
+                @if let Some(reason) = &rollout.reason { p { (reason) } }
+                (parts::command(RESUME))
+                (parts::command("sprag tenant upgrade --cancel"))
+            }))
+        }
+        (parts::section("waves", "Waves", progress(&rollout), html! {
+            (meter(&rollout))
+            (parts::table(["Wave", "Upgrades", "Progress", "Started"], waves.items.iter().map(wave), "No wave has started."))
+            (parts::pager(visit, "waves", "after", waves.next))
+        }))
+    };
+    Ok(Sheet::live(format!("Rollout {id}"), body))
+}
+
+fn wave(Wave { number: nth, canary, started_at, operations }: &Wave) -> [Markup; 4] {
+    let mut operations: Vec<_> = operations.iter().collect();
+    operations.sort_by_key(|it| (it.status != OperationStatus::Failed, !it.status.is_open()));
+    let counts = tally(operations.iter().map(|operation| operation_mark(operation.status)));
+    let named = html! {
+        div.chips {
+            @for operation in operations.iter().take(NAMED_IN_A_WAVE) {
+                @let mark = operation_mark(operation.status);
+                a.mark.(mark.tone) href=(operation_address(&operation.id)) title=(mark.word) {
+                    (mark.tone.icon()) (code(&operation.id))
+                }
+            }
+            @if operations.len() > NAMED_IN_A_WAVE {
+                (parts::soft(format!("and {} more", number(operations.len() - NAMED_IN_A_WAVE))))
+            }
+        }
+    };
+    let words = counts.iter().map(|(mark, count)| format!("{} {}", number(*count), mark.word));
+    row![
+        html! { b { "Wave " (nth) } @if *canary { " " small.soft { "canary" } } },
+        named,
+        html! {
+            (mark::meter(counts.iter().map(|(mark, count)| (mark.tone, *count))))
+            (parts::soft(words.collect::<Vec<_>>().join(", ")))
+        },
+        parts::when(*started_at),
+    ]
+}
+
+pub(super) fn mark(state: RolloutState) -> Mark {
+    match state {
+        RolloutState::Pending | RolloutState::Canary | RolloutState::Rolling => Tone::Busy,
+        RolloutState::Paused => Tone::Waiting,
+        RolloutState::Done => Tone::Good,
+        RolloutState::Cancelled => Tone::Idle,
+    }
+    .mark(state)
+}
+
+pub(super) fn progress(Rollout { verified, total, .. }: &Rollout) -> String {
+    format!("{} of {} verified", number(*verified as usize), amount(*total as usize, "tenant"))
+}
+
+pub(super) fn meter(Rollout { verified, total, .. }: &Rollout) -> Markup {
+    let rest = total.saturating_sub(*verified);
+    mark::meter([(Tone::Good, *verified as usize), (Tone::Idle, rest as usize)])
+}

@@ -1,0 +1,201 @@
+//! The pieces that pages are made of.
+
+use std::fmt::Display;
+
+use maud::{Markup, Render, html};
+
+use super::Visit;
+use super::mark::Tone;
+use super::visit::address;
+use crate::record::{Duration, Reference, Timestamp};
+
+/// How many rows a page of any list has.
+pub(super) const ROWS: usize = 50;
+
+pub(super) fn heading(title: impl Render, beside: impl Render, below: impl Render) -> Markup {
+    html! { header.heading { div { h1 { (title) } (beside) } p.soft { (below) } } }
+}
+
+pub(super) fn section(id: &str, title: &str, aside: impl Render, body: Markup) -> Markup {
+    html! {
+        section.card id=(id) aria-labelledby={ (id) "-title" } {
+            header { h2 id={ (id) "-title" } { (title) } div.soft { (aside) } }
+            (body)
+        }
+    }
+}
+
+pub(super) fn notice(tone: Tone, body: Markup) -> Markup {
+    html! { div.notice.(tone) { (tone.icon()) div { (body) } } }
+}
+
+/// What to type next.
+pub(super) fn command(line: &str) -> Markup {
+    html! {
+        div.command {
+            code { (line) }
+            button.scripted type="button" data-copy aria-label={ "Copy " (line) } { "Copy" }
+        }
+    }
+}
+
+/// An error's advice, with what it quotes set as code.
+pub(super) fn hint(advice: &str) -> Markup {
+    html! {
+        @if !advice.is_empty() {
+            p { "Next: "
+                @for (n, part) in advice.split('`').enumerate() {
+                    @if n % 2 == 1 { code { (part) } } @else { (part) }
+                }
+            }
+        }
+    }
+}
+
+/// A message of sprag's own, which is written to follow `error:`.
+pub(super) fn sentence(message: &impl Display) -> String {
+    let mut text = message.to_string();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    text.trim_end_matches('.').to_owned() + "."
+}
+
+/// On a phone each row wraps, and its cells carry their column's name.
+pub(super) fn table<const N: usize>(
+    columns: [&str; N],
+    rows: impl IntoIterator<Item = [Markup; N]>,
+    when_empty: impl Render,
+) -> Markup {
+    let mut rows = rows.into_iter().peekable();
+    html! {
+        @if rows.peek().is_none() {
+            p.empty { (when_empty) }
+        } @else {
+            table {
+                thead { tr { @for column in columns { th scope="col" { (column) } } } }
+                tbody {
+                    @for row in rows {
+                        tr { @for (column, cell) in columns.iter().zip(row) { td data-column=(column) { (cell) } } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Turns expressions of any renderable types into a row for [`table`].
+macro_rules! row {
+    ($($cell:expr),* $(,)?) => { [$(maud::html! { ($cell) }),*] };
+}
+pub(super) use row;
+
+/// Names with their values. One whose value is empty is left out.
+pub(super) fn facts<const N: usize>(names: [&str; N], values: [Markup; N]) -> Markup {
+    html! {
+        dl.facts {
+            @for (name, value) in names.iter().zip(values).filter(|(_, value)| !value.0.is_empty()) {
+                div { dt { (name) } dd { (value) } }
+            }
+        }
+    }
+}
+
+pub(super) fn code(text: impl Display) -> Markup {
+    html! { code { (text.to_string()) } }
+}
+
+pub(super) fn code_if(text: Option<impl Display>) -> Markup {
+    text.map(code).unwrap_or_default()
+}
+
+pub(super) fn soft(text: impl Render) -> Markup {
+    let text = text.render();
+    html! { @if !text.0.is_empty() { span.soft { (text) } } }
+}
+
+/// A link to `/<kind>/<id>`. Ids that name a page are all safe in a path.
+pub(super) fn link(kind: &str, id: impl Display) -> Markup {
+    html! { a href={ "/" (kind) "/" (id) } { (code(&id)) } }
+}
+
+pub(super) fn record_link(record: &Reference, text: impl Render) -> Markup {
+    let place = [("subject", &*record.id), ("generation", &record.generation.to_string())];
+    html! { a href=(address("/ledger/record", &place)) { (text) } }
+}
+
+pub(super) fn chain_link(subject: &str, text: impl Render) -> Markup {
+    html! { a href=(address("/ledger/chain", &[("subject", subject)])) { (text) } }
+}
+
+/// A search box for the parameter `name`. Searching drops the parameters in `resets`.
+pub(super) fn search(visit: &Visit, at: &str, name: &str, label: &str, resets: &[&str]) -> Markup {
+    html! {
+        form.search role="search" aria-labelledby={ (at) "-title" } action={ (visit.path) "#" (at) } {
+            (visit.fields_but(&[&[name], resets].concat()))
+            input type="search" name=(name) value=(visit.typed(name)) placeholder=(label) aria-label=(label)
+                spellcheck="false" autocapitalize="off" autocomplete="off";
+            button { "Filter" }
+        }
+    }
+}
+
+/// A link that narrows a list, or widens it again if it is the chosen one.
+pub(super) fn chip(href: &str, is_chosen: bool, what: impl Render, count: usize) -> Markup {
+    html! { a.chip href=(href) aria-current=[is_chosen.then_some("true")] { (what) b { (number(count)) } } }
+}
+
+/// The way on through the list in the section `at`, whose cursor is the parameter `name`.
+pub(super) fn pager(visit: &Visit, at: &str, name: &str, next: Option<impl Display>) -> Markup {
+    let to = |cursor: &str| format!("{}#{at}", visit.here_with(&[(name, cursor)]));
+    let has_moved = visit.text(name).is_some();
+    html! {
+        @if has_moved || next.is_some() {
+            div.pager {
+                @if has_moved { a href=(to("")) { "First page" } }
+                @if let Some(next) = next { a rel="next" href=(to(&next.to_string())) { "Next page" } }
+            }
+        }
+    }
+}
+
+/// `3 min ago` or `in 2 h`, with the exact time on hover.
+pub(super) fn when(at: Timestamp) -> Markup {
+    let now = Timestamp::now();
+    let words = match (now.since(at), at.since(now)) {
+        (past, ahead) if past.max(ahead) < Duration::seconds(1) => "just now".to_owned(),
+        (past, ahead) if past > ahead => format!("{} ago", roughly(past)),
+        (_, ahead) => format!("in {}", roughly(ahead)),
+    };
+    html! { time datetime=(at) title=(at) { (words) } }
+}
+
+/// In the largest unit that gives two or more, rounded down.
+pub(super) fn roughly(span: Duration) -> String {
+    let units = [(86_400, "d"), (3600, "h"), (60, "min")];
+    let seconds = span.millis() / 1000;
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, "s"));
+    format!("{} {unit}", seconds / size)
+}
+
+/// Like [`roughly`], and finer for what took only a moment.
+pub(super) fn took(span: Duration) -> String {
+    match span.millis() {
+        millis @ ..1000 => format!("{millis} ms"),
+        millis @ ..10_000 => format!("{}.{} s", millis / 1000, millis % 1000 / 100),
+        _ => roughly(span),
+    }
+}
+
+/// `20,000`
+pub(super) fn number(count: usize) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", number(count / 1000), count % 1000),
+    }
+}
+
+/// `20,000 resources`, `1 resource`.
+pub(super) fn amount(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}

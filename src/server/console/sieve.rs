@@ -1,0 +1,63 @@
+//! Narrowing a long list that is held in memory: by text, by mark, and then to one page.
+
+use maud::{Markup, html};
+
+use super::Visit;
+use super::mark::{Mark, tally};
+use super::parts::{self, ROWS, number};
+use crate::error::Result;
+
+pub(super) struct Sieve<'a, T> {
+    /// The id of the list's section, and the stem of its parameters.
+    pub name: &'static str,
+    pub label: &'static str,
+    pub items: &'a [T],
+    pub text: fn(&T) -> &str,
+    pub mark: fn(&T) -> Mark,
+}
+
+impl<'a, T> Sieve<'a, T> {
+    /// The controls, what `show` makes of the items on this page, and the way to other pages.
+    pub(super) fn render(
+        &self,
+        visit: &Visit,
+        show: impl Fn(&[&'a T]) -> Markup,
+    ) -> Result<Markup> {
+        let name = self.name;
+        let (only_key, page_key) = (&*format!("{name}-only"), &*format!("{name}-page"));
+        let (sought, only) = (visit.typed(name).to_lowercase(), visit.text(only_key));
+        let has_words = |item: &&T| {
+            sought.split_whitespace().all(|word| (self.text)(item).to_lowercase().contains(word))
+        };
+        let mut found: Vec<&T> = self.items.iter().filter(has_words).collect();
+        let counts = tally(found.iter().map(|item| (self.mark)(item)));
+        let all = found.len();
+        found.retain(|item| only.as_ref().is_none_or(|only| (self.mark)(item).word == *only));
+
+        let pages = found.len().div_ceil(ROWS).max(1);
+        let page = visit.parsed::<usize>(page_key)?.unwrap_or(1).clamp(1, pages);
+        let (first, end) = ((page - 1) * ROWS, found.len().min(page * ROWS));
+        let here = |changes: &[(&str, &str)]| format!("{}#{name}", visit.here_with(changes));
+        let narrowed = |word: &str| here(&[(only_key, word), (page_key, "")]);
+        let turned = |page: usize| here(&[(page_key, &page.to_string())]);
+        Ok(html! {
+            div.tools {
+                div.chips {
+                    (parts::chip(&narrowed(""), only.is_none(), "All", all))
+                    @for (mark, count) in &counts {
+                        (parts::chip(&narrowed(&mark.word), only.as_ref() == Some(&mark.word), mark, *count))
+                    }
+                }
+                (parts::search(visit, name, name, self.label, &[page_key]))
+            }
+            (show(&found[first..end]))
+            @if pages > 1 {
+                div.pager {
+                    span.soft { (number(first + 1)) "–" (number(end)) " of " (number(found.len())) }
+                    @if page > 1 { a rel="prev" href=(turned(page - 1)) { "Previous page" } }
+                    @if page < pages { a rel="next" href=(turned(page + 1)) { "Next page" } }
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Tenants, rollouts and cutovers, and what the home page makes of them.
+
+use super::Ui;
+use super::browser::Browser;
+use crate::tenant::project::{Project, ids};
+use crate::volume::rig::Rig;
+
+#[test]
+fn a_failed_tenant_a_paused_rollout_and_a_held_volume_lead_from_home_to_their_cause() {
+    let project = Project::sqlite();
+    let (ui, browser) = (Ui::start(&project), Browser::start());
+    browser.open(&ui.link).shows("h1", "Nothing needs a person");
+
+    project.configure("verify = \"SELECT :tenant <> 'initech'\"");
+    project.run(&format!("tenant create initech {}", ids(60).join(" "))).exits(5);
+    project.migration(3, "CREATE TABLE more (n INTEGER);").configure("concurrency = 1");
+    project.execute("t013", "CREATE TABLE more (n INTEGER)");
+    project.run("tenant upgrade --all --canary 1 --wave 5").exits(5);
+    project.run("tenant create globex --no-wait").exits(0);
+    let rig = Rig::on(project.user.clone());
+    rig.prepare("db --cutover spring").exits(0);
+    rig.run("hold").exits(0);
+
+    browser.comes_to_show("h1", "4 things need a person").inspect("home");
+    let next =
+        ["volume adopt db", "tenant upgrade --resume", "tenant retry initech", "tenant retry t013"];
+    assert_eq!(browser.texts("#needs .command code"), next.map(|it| format!("sprag {it}")));
+    browser.shows("#running li", "Tenant globex");
+
+    browser.click("#needs", "Rollout 1").shows("#waves", "13 of 60 tenants verified");
+    browser.shows("#waves tr", "Wave 1 canary").shows("#waves tr", "1 failed").inspect("rollout");
+    browser.click("#waves", "t013.2").shows(".notice", "Its upgrade failed at migrate");
+    browser.shows("#steps tr", "migrate failed").inspect("tenant");
+    browser.click("#operations", "t013.1").shows("#steps tr", "verify succeeded");
+
+    browser.click("nav", "Tenants").shows("#versions tr", "47 tenants 002.sql").inspect("tenants");
+    let listed = || browser.texts("#tenants td:first-child");
+    let mut all = listed();
+    browser.click("#tenants", "Next page");
+    assert_eq!((all.len(), browser.texts("#tenants [rel=next]").len()), (50, 0));
+    all.extend(listed());
+    assert_eq!(all, [vec!["globex".into(), "initech".into()], ids(60)].concat());
+    browser.filter("#tenants", " T05");
+    assert_eq!(listed(), ids(60)[50..]);
+    browser.click("#versions", "13 tenants");
+    assert_eq!(listed(), ids(13));
+    browser.click("#tenants", "Last operation failed");
+    assert_eq!(listed(), ["initech", "t013"]);
+    project.run("tenant retry initech").exits(0);
+    browser.comes_to_show("#tenants .chip", "Last operation failed 1");
+
+    let other = rig.source.with_file_name("uploads");
+    std::fs::create_dir(&other).unwrap();
+    let (source, mount) = (other.display(), rig.mount.display());
+    let prepare = format!(
+        "volume prepare uploads --cutover spring --source {source} --service web --mount {mount}"
+    );
+    project.run(&prepare).exits(0);
+    browser
+        .click("nav", "Cutovers")
+        .shows("tr", "spring prepared held 1 prepared 1")
+        .inspect("cutovers");
+    browser
+        .click("main", "spring")
+        .shows("#volumes tr", "sprag volume hold uploads")
+        .inspect("cutover");
+    browser
+        .click("#volumes", "db")
+        .shows(".notice", "nobody has the data")
+        .shows(".facts", "old data");
+}
