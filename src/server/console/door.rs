@@ -119,7 +119,7 @@ impl Door {
                                 autocomplete="current-password";
                             button.primary { "Sign in" }
                         }
-                        p.soft { "The console only reads. An admin makes a token for it with:" }
+                        p.soft { "The console only reads. An admin can make you a token:" }
                         (parts::command("sprag token create NAME --role viewer"))
                     }
                     Self::OneTime(_) => {

@@ -33,51 +33,54 @@ pub(super) fn notice(tone: Tone, body: Markup) -> Markup {
 pub(super) fn command(line: &str) -> Markup {
     html! {
         div.command {
-            code { (line) }
+            // A line may break between words, and never after a flag's hyphen.
+            code { @for (n, word) in line.split(' ').enumerate() { @if n > 0 { " " } span { (word) } } }
             button.scripted type="button" data-copy aria-label={ "Copy " (line) } { "Copy" }
         }
     }
 }
 
-/// An error's advice, with what it quotes set as code.
 pub(super) fn hint(advice: &str) -> Markup {
+    html! { @if !advice.is_empty() { p { "Next: " (prose(advice)) } } }
+}
+
+/// A message written for a terminal, with what it quotes set as code.
+pub(super) fn prose(text: &str) -> Markup {
+    let is_balanced = text.matches('`').count().is_multiple_of(2);
     html! {
-        @if !advice.is_empty() {
-            p { "Next: "
-                @for (n, part) in advice.split('`').enumerate() {
-                    @if n % 2 == 1 { code { (part) } } @else { (part) }
-                }
-            }
+        @for (n, part) in text.split(|c| is_balanced && c == '`').enumerate() {
+            @if n % 2 == 1 { code { (part) } } @else { (part) }
         }
     }
 }
 
-/// A message of sprag's own, which is written to follow `error:`.
-pub(super) fn sentence(message: &impl Display) -> String {
+/// One that was written to follow `error:`. A name or an address at its start keeps its case.
+pub(super) fn sentence(message: &impl Display) -> Markup {
     let mut text = message.to_string();
-    if let Some(first) = text.get_mut(..1) {
+    let is_word = text.bytes().take_while(|byte| *byte != b' ').all(|it| it.is_ascii_lowercase());
+    if let Some(first) = text.get_mut(..1).filter(|_| is_word) {
         first.make_ascii_uppercase();
     }
-    text.trim_end_matches('.').to_owned() + "."
+    html! { (prose(text.trim_end_matches('.'))) "." }
 }
 
-/// On a phone each row wraps, and its cells carry their column's name.
+/// A column with nothing in it is left out. On a phone each row wraps, and its cells carry their
+/// column's name.
 pub(super) fn table<const N: usize>(
     columns: [&str; N],
     rows: impl IntoIterator<Item = [Markup; N]>,
     when_empty: impl Render,
 ) -> Markup {
-    let mut rows = rows.into_iter().peekable();
+    let rows: Vec<_> = rows.into_iter().collect();
+    let used: Vec<_> = (0..N).filter(|n| rows.iter().any(|row| !row[*n].0.is_empty())).collect();
     html! {
-        @if rows.peek().is_none() {
+        @if rows.is_empty() {
             p.empty { (when_empty) }
         } @else {
             table {
-                thead { tr { @for column in columns { th scope="col" { (column) } } } }
+                thead { tr { @for &n in &used { th scope="col" { (columns[n]) } } } }
                 tbody {
-                    @for row in rows {
-                        tr { @for (column, cell) in columns.iter().zip(row) { td data-column=(column) { (cell) } } }
-                    }
+                    @for row in &rows { tr { @for &n in &used { td data-column=(columns[n]) { (row[n]) } } } }
                 }
             }
         }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::holder;
 use super::reads::{self, TenantList};
 use super::rollouts::up_to_date;
 use crate::control::Caller;
@@ -12,8 +13,8 @@ use crate::tenant::records::{RolloutId, words};
 use crate::tenant::rollout::Rollout;
 use crate::tenant::status::{OPEN, Operation, OperationStatus, Tenant, TenantRow};
 
-/// The operations in one state that no later one has followed. It reads indexes only.
-const LATEST: &str = "FROM projections AS own WHERE kind = $1 AND state = $2 AND NOT EXISTS (
+const IN_STATE: &str = "FROM projections AS own WHERE kind = $1 AND state = $2";
+const AND_LATEST: &str = "AND NOT EXISTS (
     SELECT 1 FROM projections WHERE kind = $1 AND parent = own.parent AND position > own.position)";
 
 words! {
@@ -35,30 +36,42 @@ pub(crate) struct ListUnfinished {
 pub(crate) struct UnfinishedList {
     pub total: usize,
     #[serde(flatten)]
-    pub page: Page<Operation>,
+    pub page: Page<LatestOperation>,
+}
+
+/// A tenant's latest operation.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub(crate) struct LatestOperation {
+    pub operation: Operation,
+    /// Who is working on it, as far as the controller can tell.
+    pub holder: Option<String>,
 }
 
 call!(ListUnfinished, "tenant/unfinished", Read, Viewer => UnfinishedList);
 
 impl ListUnfinished {
     fn decide(self, tx: &Tx, _: &Caller) -> Result<UnfinishedList> {
-        let state = match self.which {
-            Unfinished::Failed => &OperationStatus::Failed.to_string(),
-            Unfinished::Open => OPEN,
+        let (state, latest) = match self.which {
+            Unfinished::Failed => (&*OperationStatus::Failed.to_string(), AND_LATEST),
+            // Nothing follows an operation while it is open.
+            Unfinished::Open => (OPEN, ""),
         };
-        let counted =
-            tx.query_one(&format!("SELECT count(*) {LATEST}"), params![Operation::KIND, state])?;
+        let counted = tx.query_one(
+            &format!("SELECT count(*) {IN_STATE} {latest}"),
+            params![Operation::KIND, state],
+        )?;
         let total = counted.map_or(Ok(0), |mut row| row.integer())? as usize;
         let (after, limit) = (self.after.unwrap_or_default(), page_size(self.limit));
-        let statement = format!("SELECT name {LATEST} AND name > $3 ORDER BY name LIMIT $4");
+        let statement =
+            format!("SELECT name {IN_STATE} {latest} AND name > $3 ORDER BY name LIMIT $4");
         let rows =
             tx.query(&statement, params![Operation::KIND, state, &*after, limit as i64 + 1])?;
-        let operations =
-            rows.into_iter().map(|mut row| reads::operation(tx, &row.text()?.parse()?));
-        Ok(UnfinishedList {
-            total,
-            page: Page::of(operations.collect::<Result<_>>()?, limit, Operation::name),
-        })
+        let described = rows.into_iter().map(|mut row| {
+            let operation = reads::operation(tx, &row.text()?.parse()?)?;
+            Ok(LatestOperation { holder: holder(tx, &operation.tenant)?, operation })
+        });
+        let page = Page::of(described.collect::<Result<_>>()?, limit, |it| it.operation.name());
+        Ok(UnfinishedList { total, page })
     }
 }
 

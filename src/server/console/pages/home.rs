@@ -14,7 +14,9 @@ use crate::server::console::sieve::Sieve;
 use crate::server::console::{Sheet, Visit};
 use crate::store::Page;
 use crate::tenant::controller::rollouts::ListRollouts;
-use crate::tenant::controller::survey::{ListUnfinished, Unfinished};
+use crate::tenant::controller::survey::{
+    LatestOperation, ListUnfinished, Unfinished, UnfinishedList,
+};
 use crate::tenant::rollout::RolloutState;
 use crate::volume::Phase;
 use crate::volume::controller::ListVolumes;
@@ -54,14 +56,16 @@ pub(in crate::server::console) fn show(visit: &Visit) -> Result<Sheet> {
     }
     entries.extend(of_volumes(visit)?);
     entries.extend(of_rollout(visit)?);
-    for which in [Unfinished::Failed, Unfinished::Open] {
-        entries.extend(of_tenants(visit, which)?);
-    }
+    let unfinished =
+        |which| visit.read(ListUnfinished { which, after: None, limit: Some(TENANTS) });
+    let (failed, open) = (unfinished(Unfinished::Failed)?, unfinished(Unfinished::Open)?);
+    entries
+        .extend(of_tenants(Unfinished::Failed, &failed).chain(of_tenants(Unfinished::Open, &open)));
     entries.sort_by_key(|entry| entry.urgency);
     let first_running = entries.partition_point(|entry| entry.urgency < Urgency::Running);
     let (needs, running) = entries.split_at(first_running);
 
-    let title = match needs.len() {
+    let title = match needs.len() + failed.total.saturating_sub(TENANTS + 1) {
         0 => "Nothing needs a person".to_owned(),
         1 => "1 thing needs a person".to_owned(),
         count => format!("{} things need a person", number(count)),
@@ -173,28 +177,18 @@ fn of_rollout(visit: &Visit) -> Result<Option<Entry>> {
         mark: rollout::mark(open.state),
         name: format!("rollout {}", open.id),
         title: html! { a href={ "/rollouts/" (open.id) } { "Rollout " (open.id) } },
-        detail: html! { (rollout::progress(&open)) @if let Some(why) = &open.reason { " · " (why) } },
+        detail: html! { (rollout::progress(&open)) @if let Some(why) = &open.reason { " · " (parts::prose(why)) } },
         since: Some(open.started_at),
         next: (!open.is_active()).then(|| rollout::RESUME.to_owned()),
     }))
 }
 
-fn of_tenants(visit: &Visit, which: Unfinished) -> Result<Vec<Entry>> {
-    let found = visit.read(ListUnfinished { which, after: None, limit: Some(TENANTS) })?;
+fn of_tenants(which: Unfinished, found: &UnfinishedList) -> impl Iterator<Item = Entry> {
     let (urgency, tone, all) = match which {
         Unfinished::Failed => (Urgency::Failed, Tone::Bad, "sprag tenant retry --all"),
         Unfinished::Open => (Urgency::Running, Tone::Busy, "sprag tenant list"),
     };
-    let entries = found.page.items.iter().map(|operation| Entry {
-        urgency,
-        mark: tenant::operation_mark(operation.status),
-        name: format!("tenant {}", operation.tenant),
-        title: html! { "Tenant " (parts::link("tenants", &operation.tenant)) },
-        detail: tenant::summary(operation).render(),
-        since: Some(operation.finished_at.unwrap_or(operation.requested_at)),
-        next: (which == Unfinished::Failed)
-            .then(|| format!("sprag tenant retry {}", operation.tenant)),
-    });
+    let entries = found.page.items.iter().map(of_operation);
     let more = found.page.next.is_some().then(|| Entry {
         urgency,
         mark: tone.mark(which),
@@ -204,5 +198,31 @@ fn of_tenants(visit: &Visit, which: Unfinished) -> Result<Vec<Entry>> {
         since: None,
         next: Some(all.to_owned()),
     });
-    Ok(entries.chain(more).collect())
+    entries.chain(more)
+}
+
+fn of_operation(LatestOperation { operation, holder }: &LatestOperation) -> Entry {
+    let (id, mark) = (&operation.tenant, tenant::operation_mark(operation.status));
+    let resume = Some("sprag tenant reconcile".to_owned());
+    let (urgency, mark, next) = match holder {
+        _ if !operation.is_open() => {
+            (Urgency::Failed, mark, Some(format!("sprag tenant retry {id}")))
+        }
+        Some(_) => (Urgency::Running, mark, None),
+        None if operation.in_flight => (Urgency::Failed, Tone::Doubt.mark("cut off"), resume),
+        None => (Urgency::Running, mark, resume),
+    };
+    let worker = html! {
+        @if let Some(holder) = holder { " · " (holder) }
+        @else if operation.is_open() { " · nobody is working on it now" }
+    };
+    Entry {
+        urgency,
+        mark,
+        name: format!("tenant {id}"),
+        title: html! { "Tenant " (parts::link("tenants", id)) },
+        detail: html! { (parts::prose(&tenant::summary(operation))) (worker) },
+        since: Some(operation.finished_at.unwrap_or(operation.requested_at)),
+        next,
+    }
 }

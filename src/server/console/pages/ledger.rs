@@ -45,7 +45,7 @@ fn verdict(Findings { is_checking, latest }: &Findings) -> Markup {
             (
                 Tone::Good,
                 "The ledger is whole",
-                format!("{records} in {chains}, with {signatures}."),
+                html! { (records) " in " (chains) ", with " (signatures) "." },
             )
         }
         Err(error) if error.class() == Class::Unavailable => {
@@ -57,8 +57,8 @@ fn verdict(Findings { is_checking, latest }: &Findings) -> Markup {
         h2 { (title) }
         p { (detail) " Checked " (parts::when(check.began_at)) @if *is_checking { ", and being checked again" } "." }
         @if let Err(error) = &check.result { (parts::hint(error.hint())) }
-        p { "To check it without trusting this server, and against your own list of signers:" }
-        (parts::command("sprag ledger export | sprag ledger verify - --signers allowed_signers"))
+        p { "To check it on your own machine, and against your own list of signers:" }
+        (parts::command("sprag ledger verify --signers allowed_signers"))
     };
     parts::notice(tone, body)
 }

@@ -36,7 +36,7 @@ pub(in crate::server::console) fn show(visit: &Visit) -> Result<Sheet> {
         @if rollout.state == RolloutState::Paused {
             (parts::notice(Tone::Waiting, html! {
                 h2 { "No further tenant is upgraded" }
-                @if let Some(reason) = &rollout.reason { p { (reason) } }
+                @if let Some(reason) = &rollout.reason { p { (parts::prose(reason)) } }
                 (parts::command(RESUME))
                 (parts::command("sprag tenant upgrade --cancel"))
             }))

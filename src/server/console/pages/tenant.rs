@@ -8,7 +8,7 @@ use crate::server::console::parts::{self, code, code_if, row};
 use crate::server::console::visit::address;
 use crate::server::console::{Sheet, Visit};
 use crate::tenant::controller::reads::{ListOperations, ShowOperation, ShowTenant, TimedStepEvent};
-use crate::tenant::records::{OperationId, StepOutcome};
+use crate::tenant::records::{OperationId, Step, StepOutcome};
 use crate::tenant::status::{Operation, OperationStatus, Tenant, TenantState};
 
 pub(in crate::server::console) fn show(visit: &Visit) -> Result<Sheet> {
@@ -23,7 +23,7 @@ pub(in crate::server::console) fn show(visit: &Visit) -> Result<Sheet> {
         @if let Some(failed) = tenant.operation.as_ref().filter(|it| it.status == OperationStatus::Failed) {
             (parts::notice(Tone::Bad, html! {
                 h2 { "Its " (failed.intent.kind) " failed at " (code(failed.step)) }
-                @if let Some(error) = &failed.error { p { (error.message) } (parts::hint(&error.hint)) }
+                @if let Some(error) = &failed.error { p { (parts::prose(&error.message)) } (parts::hint(&error.hint)) }
                 (parts::command(&format!("sprag tenant retry {id}")))
             }))
         }
@@ -81,6 +81,7 @@ fn steps(visit: &Visit, id: &OperationId) -> Result<Markup> {
         let outcome = match event.outcome {
             StepOutcome::Started if is_last => Tone::Busy.mark("started"),
             StepOutcome::Started => Tone::Doubt.mark("cut off"),
+            _ if matches!(event.step, Step::MarkFailed | Step::MarkCancelled) => Tone::Idle.mark("noted"),
             StepOutcome::Succeeded => Tone::Good.mark(event.outcome),
             StepOutcome::Skipped => Tone::Idle.mark(event.outcome),
             StepOutcome::Retried | StepOutcome::Reconciled => Tone::Warning.mark(event.outcome),
@@ -89,7 +90,7 @@ fn steps(visit: &Visit, id: &OperationId) -> Result<Markup> {
         let step = html! { (code(event.step)) @if event.attempt > 1 { " " small.soft { "try " (event.attempt) } } };
         let took = (!std::ptr::eq(start, end)).then(|| parts::took(at.since(start.at)));
         let detail = event.error.as_ref().map_or(&event.detail, |error| &error.message);
-        row![step, outcome, parts::soft(detail), took.unwrap_or_default(), parts::when(start.at)]
+        row![step, outcome, parts::soft(parts::prose(detail)), took.unwrap_or_default(), parts::when(start.at)]
     });
     let body = html! {
         (parts::table(["Step", "Outcome", "Detail", "Took", "Began"], rows, "No step has begun."))

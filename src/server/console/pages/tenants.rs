@@ -74,7 +74,8 @@ fn chosen(visit: &Visit) -> Result<(Vec<TenantRow>, Option<String>)> {
         (visit.typed("prefix").to_lowercase(), visit.text("after"), Some(ROWS));
     if let Some(which) = visit.choice("latest")? {
         let page = visit.read(ListUnfinished { which, after, limit })?.page;
-        let tenants = page.items.into_iter().map(|it| visit.read(ShowTenant { id: it.tenant }));
+        let tenants =
+            page.items.into_iter().map(|it| visit.read(ShowTenant { id: it.operation.tenant }));
         return Ok((tenants.map(|it| it.map(TenantRow::from)).collect::<Result<_>>()?, page.next));
     }
     let list = match prefix.is_empty() {
@@ -91,7 +92,8 @@ fn tenant_row(tenant: &TenantRow) -> [Markup; 5] {
     let notable = tenant.operation.as_ref().filter(|it| it.status != OperationStatus::Succeeded);
     let operation = html! {
         @if let Some(it) = notable {
-            (tenant::operation_mark(it.status)) " " (it.kind) " at " (code(it.step))
+            (tenant::operation_mark(it.status)) " " (it.kind)
+            @if matches!(it.status, OperationStatus::Running | OperationStatus::Failed) { " at " (code(it.step)) }
         }
     };
     row![

@@ -66,6 +66,9 @@ pub(super) fn journalled<'a>(
         true => (Reached::Running, Reached::Waiting),
         // With no journal at all, anything may have happened.
         false if facts.is_empty() => (Reached::InDoubt, Reached::InDoubt),
+        false if facts.last().is_some_and(|last| last.what == Happening::Closed) => {
+            (Reached::InDoubt, Reached::NotStarted)
+        }
         false => (Reached::InDoubt, Reached::NoStartSeen),
     };
     let mut seen = BTreeMap::<(&Address, Verb), Stretch>::new();
