@@ -98,6 +98,11 @@ impl Signer {
         })
     }
 
+    /// Whether this is known to be the private half of `key`.
+    pub(crate) fn holds(&self, key: &PublicKey) -> bool {
+        matches!(self, Self::Loaded(own) if own.public_key().key_data() == key.key_data())
+    }
+
     pub(crate) fn sign<T: Statement>(&self, statement: T) -> Result<Signed<T>> {
         let digest = Digest::of(T::KIND, &statement)?;
         let armoured = match self {

@@ -36,6 +36,10 @@ impl AllowedSigners {
         self.0.iter().find(holds).map(|entry| entry.principals.as_str())
     }
 
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &PublicKey> {
+        self.0.iter().map(|entry| &entry.key)
+    }
+
     pub(crate) fn principals(&self) -> std::collections::BTreeSet<&str> {
         self.0.iter().map(|entry| entry.principals.as_str()).collect()
     }

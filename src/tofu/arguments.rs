@@ -87,6 +87,12 @@ impl Arguments {
         self
     }
 
+    /// Adds those of `later` that it does not have already.
+    pub(crate) fn then_new(self, later: &Self) -> Self {
+        let new = later.filter(|name, value| !self.values(name).any(|known| known == value));
+        self.then(&new)
+    }
+
     pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
         self.0.push((name.to_owned(), value.to_owned()));
         self

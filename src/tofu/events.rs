@@ -87,6 +87,12 @@ pub(crate) enum Line {
     Speech(String),
 }
 
+impl Line {
+    pub(crate) fn into_fact(self) -> Option<Fact> {
+        if let Self::Fact(fact) = self { Some(fact) } else { None }
+    }
+}
+
 #[derive(Deserialize)]
 struct Message {
     #[serde(rename = "@timestamp")]

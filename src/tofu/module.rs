@@ -66,6 +66,20 @@ impl Module {
         self.variables.values().any(|variable| variable.ephemeral)
     }
 
+    /// The ephemeral variables that a flag or the environment gives a value.
+    pub(crate) fn ephemeral_given(&self, arguments: &Arguments) -> BTreeSet<String> {
+        let is_given = |name: &&String| {
+            arguments.values("var").any(|pair| pair.split('=').next() == Some(name))
+                || std::env::var_os(format!("TF_VAR_{name}")).is_some()
+        };
+        let ephemeral = self.variables.iter().filter(|(_, variable)| variable.ephemeral);
+        ephemeral.map(|(name, _)| name).filter(is_given).cloned().collect()
+    }
+
+    pub(crate) fn is_initialised(&self) -> bool {
+        data_dir(&self.dir).exists()
+    }
+
     /// Whether a flag gives an ephemeral variable, whose value may be neither stored nor sealed.
     pub(crate) fn is_ephemeral(&self, flag: &str, value: &str) -> bool {
         let name = value.split('=').next().unwrap_or_default();

@@ -43,6 +43,9 @@ pub(crate) enum Piece {
     /// The state before the claim.
     #[strum(to_string = "before.tfstate")]
     Before,
+    /// The facts of the journal, once the engine has ended.
+    #[strum(to_string = "facts.json")]
+    Facts,
 }
 
 impl Piece {

@@ -111,6 +111,20 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// An edit to the state alone, which no provider had a part in.
+    pub(crate) fn recorded(address: &Address, verb: Verb) -> Self {
+        Self {
+            address: address.clone(),
+            verb,
+            outcome: Outcome::Recorded,
+            happened: false,
+            unresolved: false,
+            id: None,
+            started: None,
+            ended: None,
+        }
+    }
+
     /// For each resource, the step of most concern.
     pub(crate) fn by_resource(steps: &[Self]) -> Vec<&Self> {
         let mut worst = BTreeMap::new();

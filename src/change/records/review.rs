@@ -97,6 +97,20 @@ pub(crate) struct Rules {
     pub gates: Vec<Gate>,
 }
 
+impl Rules {
+    /// Each rule as text, under the name that a refusal calls it by.
+    pub(crate) fn by_name(&self) -> Vec<(String, String)> {
+        let approval = serde_json::json!([self.approval, self.approval_expiry]);
+        let gate = |gate: &Gate| (format!("the gate `{}`", gate.name), gate.definition().to_string());
+        let rest = [
+            ("`protect`", self.protect.join("\n")),
+            ("`expiry`", self.expiry.to_string()),
+            ("[approval]", approval.to_string()),
+        ];
+        self.gates.iter().map(gate).chain(rest.map(|(name, rule)| (name.into(), rule))).collect()
+    }
+}
+
 /// What the rules make of a review.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Judgement {

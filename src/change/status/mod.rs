@@ -1,12 +1,14 @@
 //! The folds of a stack's records, and what they mean at a given time.
 
 mod change;
+mod dossier;
 mod stack;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use change::{Attempt, Change, Consent};
+pub(crate) use dossier::Dossier;
 pub(crate) use stack::{GateNote, Stack};
 
 use super::records::{AttemptId, Kind, State};
@@ -121,6 +123,16 @@ impl View {
 
     pub(crate) fn id(&self) -> AttemptId {
         self.change.id_of(&self.change.latest)
+    }
+
+    /// The refusal to recover a change that is running, closed or superseded.
+    pub(crate) fn beyond_recovery(&self) -> Error {
+        let (id, state) = (&self.change.id, self.state());
+        match self.obstacle().filter(|_| state == State::Applying) {
+            Some(busy) => busy,
+            None => Error::refused("closed", format!("change {id} is {state}, and closed"))
+                .with_hint("sprag plan"),
+        }
     }
 
     /// Why the latest attempt cannot be approved or claimed; `None` if it can.

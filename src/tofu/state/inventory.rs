@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::State;
 use crate::record::DigestKey;
-use crate::tofu::Address;
+use crate::tofu::{Action, Address, Effect};
 use crate::tofu::plan::collect_leaves;
 
 /// The managed objects of a state. Ids can hold secrets, so it stays private.
@@ -33,8 +33,19 @@ impl Inventory {
         self.at(address).object.is_some()
     }
 
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
-        self.0.keys()
+    /// What an edit of the state must do to make this into `other`.
+    pub(crate) fn edits_to(&self, other: &Self) -> Vec<Effect> {
+        let edit = |address: &Address| {
+            let action = match (self.0.get(address), other.0.get(address)) {
+                (was, is) if was == is => return None,
+                (None, _) => Action::Create,
+                (_, None) => Action::Forget,
+                _ => Action::Update,
+            };
+            Some(Effect::new(address.clone(), action))
+        };
+        let addresses: BTreeSet<_> = self.0.keys().chain(other.0.keys()).collect();
+        addresses.into_iter().filter_map(edit).collect()
     }
 
     #[cfg(test)]
@@ -65,6 +76,22 @@ impl State {
             }
         }
         Inventory(inventory)
+    }
+
+    /// Whether this state, which an apply of `planned` on `before` could not save, can take the
+    /// place of `current` without losing anyone else's work.
+    pub(crate) fn supersedes(&self, current: &Self, before: &Inventory, planned: &[Effect], key: &DigestKey) -> bool {
+        let (ours, theirs) = (self.inventory(key), current.inventory(key));
+        let planned: BTreeSet<_> = planned.iter().map(|effect| effect.address.normalised()).collect();
+        let is_from_this_apply = |Effect { address, .. }: &Effect| {
+            let (stored, was, unsaved) = (theirs.at(address), before.at(address), ours.at(address));
+            // The engine saves now and then, so the stored state can be from halfway.
+            let halfway = stored.object.is_none() || stored.id == was.id || stored.id == unsaved.id;
+            stored == was || halfway && planned.contains(address)
+        };
+        let lineages = [self.lineage(), current.mark(key).lineage];
+        (lineages[0] == lineages[1] || lineages.contains(&String::new()))
+            && theirs.edits_to(&ours).iter().all(is_from_this_apply)
     }
 
     /// The values that the state marks as sensitive.

@@ -1,0 +1,72 @@
+//! What every runner works with: the controller, a private directory, and someone to tell.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::change::controller::{LookAtChange, ReadChange, ReadRecord};
+use crate::change::records::{ChangeId, Event, Review, StackName};
+use crate::change::status::{Attempt, Dossier, View};
+use crate::control::{Home, Link};
+use crate::error::{Error, Result};
+use crate::lease::Keeper;
+use crate::record::Signed;
+use crate::tofu::Fact;
+
+/// Progress, for the operator alone. It is already scrubbed.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Notice {
+    /// In sprag's own words.
+    Note(String),
+    /// In the engine's or a gate's.
+    Speech(String),
+    /// An apply of this many steps has been claimed.
+    Began(usize),
+    Fact(Fact),
+    /// From one of several stages.
+    Of(String, Box<Notice>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Desk<'a> {
+    pub link: &'a Link,
+    pub home: &'a Home,
+    pub audience: &'a (dyn Fn(Notice) + Sync),
+}
+
+impl Desk<'_> {
+    pub(super) fn tell(&self, notice: Notice) {
+        (self.audience)(notice);
+    }
+
+    pub(super) fn note(&self, line: impl Display) {
+        self.tell(Notice::Note(line.to_string()));
+    }
+
+    /// By a unique prefix of its id.
+    pub(crate) fn view(&self, id: &str) -> Result<View> {
+        self.link.call(LookAtChange { id: id.to_owned() })
+    }
+
+    pub(crate) fn dossier(&self, id: &ChangeId) -> Result<Dossier> {
+        let (view, records) = self.link.call(ReadChange { id: id.clone() })?;
+        Dossier::new(view, records)
+    }
+
+    pub(crate) fn review(&self, attempt: &Attempt) -> Result<Signed<Review>> {
+        match self.link.call(ReadRecord { reference: attempt.sealed.clone() })?.into_event()? {
+            Event::Sealed { review, .. } => Ok(*review),
+            _ => Err(Error::failed("bad_store", "an attempt's first record is no review")),
+        }
+    }
+
+    pub(super) fn lease(&self, stack: &StackName, purpose: &str) -> Result<Keeper> {
+        Keeper::take(self.link, stack.subject(), stack, purpose)
+    }
+
+    /// For files that last only while a command runs.
+    pub(super) fn scratch_dir(&self) -> Result<PathBuf> {
+        self.home.dir("tmp")
+    }
+}

@@ -1,0 +1,46 @@
+//! Keeping an approval across a moved serial, when nothing that it stands for has changed.
+
+use super::planner::Place;
+use super::{Site, Wish};
+use crate::change::records::{ChangeId, Part};
+use crate::change::rules::expectation::Difference;
+use crate::change::status::View;
+use crate::error::{Error, Result};
+use crate::record::Signer;
+
+impl Site<'_> {
+    /// Seals a new plan of a stale one's inputs. It comes with the old approvals, or with a
+    /// refusal that shows the difference.
+    pub(super) fn replan(&mut self, stale: &ChangeId, signer: &Signer) -> Result<(View, Option<Error>)> {
+        let view = self.desk.view(stale)?;
+        let old = self.desk.review(&view.change.latest)?.statement;
+        if old.surgery.is_some() || old.attempt > 1 || view.next().is_none() {
+            let message = format!("change {stale} has no approval that a new plan could keep");
+            return Err(Error::refused("stale_plan", message).with_hint(view.next().unwrap_or("sprag plan".into())));
+        }
+        let lease = self.desk.lease(&old.stack, &format!("planning change {stale} anew"))?;
+        let inputs = self.desk.vault(&old.stack, old.id()).inputs(&old, Some(&lease.fence()))?;
+        drop(lease);
+        self.resume(&inputs)?;
+        self.check_seal(&old, &self.seal(&inputs.key)?, &[Part::Target])?;
+        self.restore_artifacts(&inputs.artifacts)?;
+        let (draft, place) = self.initialised(|site| {
+            let (_, place) = site.place_for_a_plan()?;
+            Ok((site.draft(inputs.key.clone(), false)?, place))
+        })?;
+        self.check_seal(&old, &draft.seal, Part::ALL)?;
+
+        let new = &draft.preview.detail.plan;
+        let mut lines: Vec<_> = Difference::between(&old.plan, new, true).iter().map(Difference::to_line).collect();
+        lines.extend((old.plan.invocations != new.invocations).then(|| "~ other actions are invoked".into()));
+        let place = Place { replaces: lines.is_empty().then(|| stale.clone()), ..place };
+        let view = self.propose(draft, place, Wish { signer, expect: old.expect, portable: false })?;
+        if lines.is_empty() {
+            self.desk.note(format_args!("The effects are identical, so the approval of change {stale} carries over."));
+            return Ok((view, None));
+        }
+        let message = format!("the new plan differs from change {stale}, which was approved:\n  {}", lines.join("\n  "));
+        let refusal = Error::refused("not_equivalent", message).with_hint(view.next().unwrap_or("sprag status".into()));
+        Ok((view, Some(refusal)))
+    }
+}
