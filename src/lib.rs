@@ -6,7 +6,6 @@
 
 #![cfg_attr(not(test), warn(clippy::unwrap_used))]
 
-#[allow(dead_code, unused_imports)]
 mod change;
 mod cli;
 mod config;
@@ -19,7 +18,6 @@ mod record;
 mod server;
 mod store;
 mod tenant;
-#[allow(dead_code, unused_imports)]
 mod tofu;
 mod volume;
 

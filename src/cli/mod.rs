@@ -48,7 +48,7 @@ enum Command {
 
 /// Runs the `sprag` command line with this process's arguments.
 pub fn run() -> ExitCode {
-    let arguments: Vec<_> = std::env::args_os().collect();
+    let arguments = change::flags::respell(std::env::args_os());
     let code = match Cli::try_parse_from(&arguments) {
         Ok(cli) => {
             let json = cli.json;

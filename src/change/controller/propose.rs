@@ -115,8 +115,7 @@ fn check_equivalent(old: &View, approved: &Review, new: &Review) -> Result<()> {
         && approved.surgery.is_none()
         && new.surgery.is_none()
         && approved.seal.moved(&new.seal, Part::ALL).is_empty()
-        && approved.plan.invocations == new.plan.invocations
-        && Difference::between(&approved.plan, &new.plan, true).is_empty();
+        && Difference::lines(&approved.plan, &new.plan, true).is_empty();
     let message = format!("the approvals of change {} do not cover this plan", old.change.id);
     equivalent
         .then_some(())

@@ -50,9 +50,7 @@ pub(crate) fn check(
 ) -> Option<Finding> {
     let actual = plan.counts();
     let mut details = match pinned {
-        Some(pinned) => {
-            Difference::between(pinned, plan, false).iter().map(Difference::to_line).collect()
-        }
+        Some(pinned) => Difference::lines(pinned, plan, false),
         None => {
             let differs = |verb| match verb {
                 Verb::Create => actual.add != expected.add,
@@ -115,7 +113,13 @@ impl<'a> Difference<'a> {
         pairs.into_values().filter(differs).map(|[first, second]| Self { first, second }).collect()
     }
 
-    pub(crate) fn to_line(&self) -> String {
+    /// All that differs, in words.
+    pub(crate) fn lines(first: &'a Plan, second: &'a Plan, exactly: bool) -> Vec<String> {
+        let actions = (first.invocations != second.invocations).then(|| "~ other actions are invoked".into());
+        Self::between(first, second, exactly).iter().map(Self::to_line).chain(actions).collect()
+    }
+
+    fn to_line(&self) -> String {
         match (self.first, self.second) {
             (Some(first), Some(second)) if line(first) == line(second) => {
                 format!("~ {}, with other values", line(second))

@@ -17,9 +17,9 @@ pub(crate) struct Approver<'a> {
     /// They approve without being asked.
     pub yes: bool,
     /// Shows them a review.
-    pub present: &'a (dyn Fn(&Dossier) + Sync),
-    /// Asks them, if there is a terminal.
-    pub ask: Option<&'a (dyn Fn(&View) -> bool + Sync)>,
+    pub present: fn(&Dossier),
+    /// Shows it and asks them, if there is a terminal.
+    pub ask: Option<fn(&Dossier) -> bool>,
 }
 
 /// A change that was taken as far as it would go. Its record says the rest.
@@ -99,8 +99,7 @@ impl Site<'_> {
             _ if approver.yes && !needs.is_subset(&allow) => {}
             _ if approver.yes => (approver.present)(&self.desk.dossier(&view.change.id)?),
             Some(ask) => {
-                (approver.present)(&self.desk.dossier(&view.change.id)?);
-                if !ask(view) {
+                if !ask(&self.desk.dossier(&view.change.id)?) {
                     return Err(Error::refused("declined", "not approved; nothing was changed").with_hint(shortfall.hint()));
                 }
                 allow.extend(needs);
@@ -144,7 +143,7 @@ impl Site<'_> {
     }
 
     /// The first of `views` that was planned from this checkout, with these arguments.
-    pub(crate) fn of_these_inputs<'v>(&self, views: &'v [View], key: &DigestKey) -> Result<Option<&'v View>> {
+    fn of_these_inputs<'v>(&self, views: &'v [View], key: &DigestKey) -> Result<Option<&'v View>> {
         if views.is_empty() {
             return Ok(None);
         }

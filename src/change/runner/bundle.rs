@@ -9,6 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
+use super::vault::Inputs;
 use super::{Desk, Site, envelope};
 use crate::change::controller::{Adopt, Approve, AskCancel, LookAtStack, Piece, Propose, ReadRecord, Rule};
 use crate::change::records::{Approval, Event, Judgement, Kind, Party, Review, Ruling, Runner, State};
@@ -75,6 +76,23 @@ impl Bundle {
         &self.last.review.statement
     }
 
+    pub(crate) fn engine_diff(&self) -> Option<String> {
+        let inputs = BASE64_STANDARD.decode(self.last.pieces.get(&Piece::Inputs)?).ok()?;
+        Some(Inputs::of(self.review(), &inputs)?.diff)
+    }
+
+    /// As far as the file alone can say.
+    pub(crate) fn state(&self) -> State {
+        match self.review() {
+            _ if self.last.runner.is_some() => State::Unverified,
+            _ if !self.judgement.findings.is_empty() => State::Stopped,
+            review if review.is_empty() => State::Empty,
+            review if Timestamp::now() >= review.planned_at + review.rules.expiry => State::Expired,
+            review if self.approvals.len() >= review.rules.approval.quorum as usize => State::Approved,
+            _ => State::Sealed,
+        }
+    }
+
     /// Adds a signature, if the plan's own rules would count it.
     pub(crate) fn approve(&mut self, allow: BTreeSet<Kind>, signer: &Signer) -> Result<()> {
         self.check_unclaimed()?;
@@ -82,7 +100,7 @@ impl Bundle {
         if let Some(finding) = self.judgement.findings.first() {
             return Err(Error::refused("stopped", &finding.message).with_hint("sprag plan"));
         }
-        if now >= review.planned_at + review.rules.expiry {
+        if self.state() == State::Expired {
             let message = format!("the plan of change {} has expired", review.change);
             return Err(Error::refused("expired", message).with_hint("sprag plan"));
         }
@@ -208,27 +226,30 @@ impl Site<'_> {
         Ok(recipients)
     }
 
+}
+
+impl Desk<'_> {
     /// Puts a bundle's plan, approvals and rulings before this machine's store.
     pub(crate) fn admit(&self, bundle: &Bundle) -> Result<View> {
         bundle.check_unclaimed()?;
-        let (link, review) = (self.desk.link, bundle.review());
+        let (link, review) = (self.link, bundle.review());
         let moves = link.call(LookAtStack { stack: review.stack.clone() })?.scene.stack.moves;
         let propose = Propose { review: bundle.last.review.clone(), moves, fence: None, replaces: None, relayed: true };
         let view = link.call(propose)?;
         if !view.state().is_live() || view.id() != review.id() {
             return Ok(view);
         }
-        bundle.last.unpack(self.desk)?;
+        bundle.last.unpack(*self)?;
         let approvals = bundle.approvals.iter().map(|approval| link.call(Approve { approval: approval.clone() }).map(drop));
         let rule = |ruling: &Signed<Ruling>| link.call(Rule { ruling: ruling.clone(), rules: review.rules.clone() }).map(drop);
         for result in approvals.chain(bundle.rulings.iter().map(rule)) {
             match result {
                 // The claim then says what is lacking.
-                Err(error) if error.class() == Class::Refused => self.desk.note(format_args!("Not counted: {error}.")),
+                Err(error) if error.class() == Class::Refused => self.note(format_args!("Not counted: {error}.")),
                 result => result?,
             }
         }
-        self.desk.view(&review.change)
+        self.view(&review.change)
     }
 
     /// Takes over an exported change, so that it can be recovered here.
@@ -238,19 +259,19 @@ impl Site<'_> {
             let message = format!("the engine of change {} was still running when this was exported", review.change);
             return Err(Error::refused("runner_unknown", message).with_hint("make sure that it has stopped, then add --runner-gone"));
         }
-        let lease = self.desk.lease(&review.stack, &format!("adopting change {}", review.change))?;
+        let lease = self.lease(&review.stack, &format!("adopting change {}", review.change))?;
         for packed in bundle.earlier.iter().chain([&bundle.last]) {
             let Some(runner) = packed.runner.clone() else {
                 return Err(Error::invalid("bad_bundle", "that file is a plan, and no export").with_hint("sprag apply FILE"));
             };
-            let view = self.desk.link.call(Adopt { review: packed.review.clone(), runner, fence: lease.fence() })?;
+            let view = self.link.call(Adopt { review: packed.review.clone(), runner, fence: lease.fence() })?;
             let mut attempts = view.change.attempts();
             // Once recovery has looked at it, this store knows better than the export.
             if attempts.any(|attempt| attempt.review == packed.review.digest && attempt.ending.is_none()) {
-                packed.unpack(self.desk)?;
+                packed.unpack(*self)?;
             }
         }
         drop(lease);
-        self.desk.view(&review.change)
+        self.view(&review.change)
     }
 }

@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-
 use super::{Desk, Request, Site};
 use crate::change::controller::ListStacks;
 use crate::change::records::{Observed, StackName};
@@ -13,10 +11,8 @@ use crate::record::{Digest, DigestKey};
 use crate::store::Page;
 use crate::tofu::{Arguments, DirLock, Plan};
 
-#[derive(Serialize)]
 pub(crate) struct Drift {
     pub stack: StackName,
-    #[serde(skip)]
     pub plan: Plan,
     /// Whether a plan would do anything that `tolerate` does not let pass.
     pub drifted: bool,

@@ -30,9 +30,7 @@ impl Site<'_> {
         })?;
         self.check_seal(&old, &draft.seal, Part::ALL)?;
 
-        let new = &draft.preview.detail.plan;
-        let mut lines: Vec<_> = Difference::between(&old.plan, new, true).iter().map(Difference::to_line).collect();
-        lines.extend((old.plan.invocations != new.invocations).then(|| "~ other actions are invoked".into()));
+        let lines = Difference::lines(&old.plan, &draft.preview.detail.plan, true);
         let place = Place { replaces: lines.is_empty().then(|| stale.clone()), ..place };
         let view = self.propose(draft, place, Wish { signer, expect: old.expect, portable: false })?;
         if lines.is_empty() {

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::Site;
 use super::site::FLAG_VARIABLES;
+use crate::change::controller::OpenStack;
 use crate::change::records::{Part, Review, Seal};
 use crate::error::{Error, Result};
 use crate::process::files;
 use crate::process::text::some_of;
-use crate::record::DigestKey;
+use crate::record::{Digest, DigestKey};
 use crate::tofu::{Arguments, Patterns};
 
 /// The variables that choose where a provider or a backend works. Credentials, profiles and
@@ -77,6 +78,12 @@ impl Site<'_> {
             bind(Part::Rules, format!("{name} in sprag.toml"), definition.as_bytes());
         }
         Ok(seal)
+    }
+
+    /// What a plan made here and now would have as its digest of the checkout.
+    pub(crate) fn checkout(&self) -> Result<Digest> {
+        let (_, key) = self.desk.link.call(OpenStack { stack: self.stack.clone() })?;
+        Ok(self.seal(&key)?.digest(Part::CHECKOUT))
     }
 
     pub(super) fn seal_engine(&self, seal: &mut Seal, key: &DigestKey) -> Result<()> {

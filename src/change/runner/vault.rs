@@ -35,6 +35,14 @@ pub(super) struct Inputs {
     pub artifacts: Vec<Artifact>,
 }
 
+impl Inputs {
+    /// `None` unless `content` is what the review binds.
+    pub(super) fn of(review: &Review, content: &[u8]) -> Option<Self> {
+        let inputs: Self = serde_json::from_slice(content).ok()?;
+        (inputs.key.digest(content) == review.inputs).then_some(inputs)
+    }
+}
+
 pub(super) struct Vault<'a> {
     desk: Desk<'a>,
     of: AttemptId,
@@ -189,9 +197,6 @@ impl Vault<'_> {
     }
 
     pub(super) fn inputs(&self, review: &Review, fence: Option<&Fence>) -> Result<Inputs> {
-        self.bound(Piece::Inputs, fence, |content| {
-            let inputs: Inputs = serde_json::from_slice(&content).ok()?;
-            (inputs.key.digest(&content) == review.inputs).then_some(inputs)
-        })
+        self.bound(Piece::Inputs, fence, |content| Inputs::of(review, &content))
     }
 }

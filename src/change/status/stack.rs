@@ -18,6 +18,9 @@ use crate::tofu::{Address, Counts, Verb};
 pub(crate) struct Stack {
     pub name: StackName,
     pub updated_at: Timestamp,
+    /// Of its latest record.
+    #[serde(default)]
+    pub generation: i64,
     /// Rises whenever effects may have happened, which makes every plan before it stale.
     pub moves: u64,
     /// The change that holds it, and after it any surgery that works inside that one.
@@ -130,6 +133,7 @@ impl Fold for Stack {
         Ok(Self {
             name: name.parse()?,
             updated_at: Timestamp::default(),
+            generation: 0,
             moves: 0,
             holders: Vec::new(),
             open: BTreeMap::new(),
@@ -145,7 +149,7 @@ impl Fold for Stack {
     }
 
     fn apply(&mut self, event: &Event, record: &Record) {
-        self.updated_at = record.at;
+        (self.updated_at, self.generation) = (record.at, record.generation);
         let remark =
             |why: &str| Remark { why: why.to_owned(), by: record.actor.clone(), at: record.at };
         match event {

@@ -1,0 +1,74 @@
+//! `sprag drift`
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+
+use super::flags::EngineArgs;
+use super::render;
+use crate::change::runner::{Desk, Drift, Site};
+use crate::cli::{Context, Report};
+use crate::error::{Error, Result};
+use crate::process::text::{inert, some_of};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// Every stage of sprag.toml or, if it has none, every stack where it was last applied
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> {
+    let request = args.engine.request(context)?;
+    if !args.all {
+        let drift = Site::open(desk, request)?.drift()?;
+        let refusal = drifted(Vec::from_iter(drift.drifted.then_some(&drift.stack)));
+        return Ok(Report::new(to_json(&drift), to_text(&drift)).failing(refusal));
+    }
+    let (mut text, mut entries, mut moved, mut failure) = (String::new(), Vec::new(), Vec::new(), None);
+    for request in desk.all_stacks(&request)? {
+        let dir = request.dir.display().to_string();
+        match Site::open(desk, request).and_then(|mut site| site.drift()) {
+            Ok(drift) => {
+                let _ = writeln!(text, "{}", to_text(&drift));
+                entries.push(render::merged(to_json(&drift), json!({ "dir": dir })));
+                moved.extend(drift.drifted.then_some(drift.stack));
+            }
+            Err(error) => {
+                let _ = writeln!(text, "{} could not be planned: {error}\n", inert(&dir));
+                entries.push(json!({ "dir": dir, "error": error }));
+                failure = Some(error.within(dir));
+            }
+        }
+    }
+    if entries.is_empty() {
+        text += "There is no stage, and no stack has been applied yet.";
+    }
+    let json = json!({ "stacks": entries, "drifted": !moved.is_empty() });
+    Ok(Report::new(json, text).failing(failure.or_else(|| drifted(moved))))
+}
+
+fn drifted(stacks: Vec<impl std::fmt::Display>) -> Option<Error> {
+    let message = format!("a plan would change {}", some_of(&stacks));
+    (!stacks.is_empty()).then(|| Error::refused("drift", message).with_hint("sprag plan"))
+}
+
+fn to_json(Drift { stack, plan, drifted, tolerated }: &Drift) -> Value {
+    json!({
+        "stack": stack, "drifted": drifted, "drift": plan.drift, "effects": plan.effects,
+        "counts": plan.counts(), "empty": plan.is_empty(), "tolerated": tolerated,
+    })
+}
+
+fn to_text(Drift { stack, plan, tolerated, .. }: &Drift) -> String {
+    let mut text = format!("Stack {}\n", inert(stack));
+    if !plan.drift.is_empty() {
+        let _ = write!(text, "Done outside the engine:\n{}", render::effects(&plan.drift, usize::MAX));
+    }
+    if !tolerated.is_empty() {
+        let _ = writeln!(text, "Tolerated: {}.", inert(&some_of(tolerated)));
+    }
+    text + if plan.is_empty() { "" } else { "A plan would do:" } + &render::plan(plan, usize::MAX)
+}

@@ -1,0 +1,66 @@
+//! `sprag expect`, `sprag freeze` and `sprag thaw`
+
+use super::{choose, flags, status};
+use crate::change::controller::{Expect, Expected, Freeze, LookAtStack};
+use crate::change::rules::expectation;
+use crate::change::runner::Desk;
+use crate::change::status::Scene;
+use crate::cli::{Context, Report};
+use crate::error::Result;
+use crate::process::text::inert;
+use crate::tofu::Counts;
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// As in 6/0/6 or 6/0/6,import=1. It holds until a change is verified against it
+    #[arg(value_name = "A/C/D", value_parser = expectation::parse, group = "what", requires = "why")]
+    counts: Option<Counts>,
+    /// Expect this change's plan: its counts, addresses and actions
+    #[arg(long, value_name = "ID", group = "what")]
+    from: Option<String>,
+    /// Expect nothing any more
+    #[arg(long, group = "what")]
+    clear: bool,
+    /// The reason, for the record
+    #[arg(long, value_name = "TEXT", requires = "what", allow_hyphen_values = true)]
+    why: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct FreezeArgs {
+    /// The reason, which every refused apply shows
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) why: String,
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct ThawArgs {
+    /// The reason, for the record
+    #[arg(long, value_name = "TEXT", default_value = "no reason given", hide_default_value = true, allow_hyphen_values = true)]
+    pub(super) why: String,
+}
+
+pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
+    let stack = choose::stack(desk, &flags::here(context)?)?;
+    let (expected, why) = match (args.counts, args.from) {
+        (Some(counts), _) => (Expected::Counts(counts), String::new()),
+        (_, Some(id)) => {
+            let id = desk.view(&id)?.change.id;
+            (Expected::Like(id.clone()), format!("as in change {id}"))
+        }
+        _ if args.clear => (Expected::Nothing, "no reason given".to_owned()),
+        _ => return Ok(report(&desk.link.call(LookAtStack { stack })?.scene)),
+    };
+    Ok(report(&desk.link.call(Expect { stack, expected, why: args.why.unwrap_or(why) })?))
+}
+
+pub(super) fn freeze(frozen: bool, why: String, context: &Context, desk: Desk) -> Result<Report> {
+    let stack = choose::stack(desk, &flags::here(context)?)?;
+    Ok(report(&desk.link.call(Freeze { stack, frozen, why })?))
+}
+
+fn report(Scene { stack, .. }: &Scene) -> Report {
+    let standing = Some(status::standing(stack)).filter(|text| !text.is_empty());
+    let standing = standing.unwrap_or_else(|| "It is not frozen, and no expectation stands.".to_owned());
+    Report::new(status::standing_json(stack), format!("Stack {}\n{standing}", inert(&stack.name)))
+}

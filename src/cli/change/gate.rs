@@ -1,0 +1,65 @@
+//! `sprag gate`
+
+use serde_json::{Value, json};
+
+use super::{choose, flags};
+use crate::change::controller::LookAtStack;
+use crate::change::records::Gate;
+use crate::change::rules::gates;
+use crate::change::runner::{Desk, Site};
+use crate::change::settings::Settings;
+use crate::change::status::Stack;
+use crate::cli::output::table;
+use crate::cli::{Context, KeyArg, Report};
+use crate::error::Result;
+
+#[derive(clap::Subcommand)]
+pub(in crate::cli) enum Command {
+    /// List the gates, each with its latest evidence
+    #[command(after_help = "Example:\n  sprag gate list")]
+    List,
+    /// Close a ruling gate with a signed decision, until the next change is verified
+    #[command(after_help = "Example:\n  sprag gate rule window --decision 'Go ahead: the owners agreed'")]
+    Rule {
+        /// The gate
+        name: String,
+        /// Your words, which are kept verbatim
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        decision: String,
+        #[command(flatten)]
+        key: KeyArg,
+    },
+}
+
+pub(super) fn run(command: Command, context: &Context, desk: Desk) -> Result<Report> {
+    let request = flags::here(context)?;
+    let all = Settings::load(&request.dir)?.rules(&request.dir, None)?.gates;
+    let scene = match command {
+        Command::List => desk.link.call(LookAtStack { stack: choose::stack(desk, &request)? })?.scene,
+        Command::Rule { name, decision, key } => Site::open(desk, request)?.rule(&name, decision, &key.signer(context)?)?,
+    };
+    Ok(report(&all, &scene.stack))
+}
+
+fn report(all: &[Gate], stack: &Stack) -> Report {
+    let (mut rows, mut entries) = (Vec::new(), Vec::new());
+    for gate in all {
+        let (status, note) = (gates::status(gate, all, stack), stack.note_on(gate));
+        let when = gate.when.map_or("ruling".to_owned(), |when| when.to_string());
+        let evidence = note.map(|note| match &note.ruler {
+            Some(ruler) => format!("{}, {}: {}", note.at, ruler.name, note.summary),
+            None => format!("{}, {}", note.at, note.summary),
+        });
+        entries.push(json!({
+            "name": gate.name, "owner": gate.owner, "status": status, "when": when, "after": gate.after,
+            "evidence": evidence, "record": note.map(|note| &note.record),
+            "decision": note.filter(|_| gate.ruling).map(|note| &note.summary),
+        }));
+        rows.push([gate.name.clone(), gate.owner.clone().unwrap_or_default(), status.to_string(), when, evidence.unwrap_or_default()]);
+    }
+    let text = match rows.is_empty() {
+        true => "sprag.toml defines no [[gate]] for this stack.".to_owned(),
+        false => table(["GATE", "OWNER", "STATUS", "WHEN", "EVIDENCE"], rows),
+    };
+    Report::new(json!({ "stack": stack.name, "gates": Value::from(entries) }), text)
+}

@@ -1,0 +1,108 @@
+//! `sprag recover` and `sprag abandon`
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::flags::{self, EngineArgs};
+use super::{choose, render};
+use crate::change::runner::{Bundle, Desk, Import, Recovery, Request, Site};
+use crate::change::status::View;
+use crate::cli::{Context, KeyArg, Report};
+use crate::error::Result;
+use crate::process::text::{counted, shell_word};
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// A change, by a prefix of its id [default: the one that holds this stack, else the last applied]
+    id: Option<String>,
+    /// Bring in an object that you have found to exist; repeat it for several
+    #[arg(long, value_name = "ADDRESS=ID")]
+    import: Vec<Import>,
+    /// Only write all that recovery needs to an encrypted file, stopping the apply if it runs
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "import"])]
+    export: Option<PathBuf>,
+    /// Recover the change that another machine exported
+    #[arg(long, value_name = "FILE", conflicts_with = "id")]
+    from: Option<PathBuf>,
+    #[command(flatten)]
+    word: WordArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+#[derive(clap::Args)]
+struct WordArgs {
+    /// Sign that the apply's runner, on another machine, has stopped for good
+    #[arg(long)]
+    runner_gone: bool,
+    #[command(flatten)]
+    key: KeyArg,
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct AbandonArgs {
+    /// A change, by a prefix of its id [default: this stack's current change]
+    id: Option<String>,
+    /// Why, for the record
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reason: String,
+    #[command(flatten)]
+    word: WordArgs,
+}
+
+pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
+    let (request, WordArgs { runner_gone, key }) = (args.engine.request(context)?, args.word);
+    let view = match &args.from {
+        Some(file) => {
+            let bundle = Bundle::read(desk, file, key.key.as_deref())?;
+            Some(desk.adopt(&bundle, runner_gone)?)
+        }
+        None => choose::claimed(desk, &request, args.id.as_deref())?,
+    };
+    let Some(view) = view.filter(|view| view.change.last_claimed().is_some()) else {
+        let json = json!({ "change": null, "state": null, "resources": [] });
+        return Ok(Report::new(json, "Nothing was claimed, so there is nothing to recover."));
+    };
+    if let Some(file) = args.export {
+        return export(desk, request, &view, &file);
+    }
+
+    let recovery = Recovery { signer: &key.signer(context)?, imports: args.import, runner_gone };
+    let recovered = desk.recover(request, &view, &recovery)?;
+    let dossier = desk.dossier(&recovered.change)?;
+    let mut text = render::outcome(&dossier, render::LISTED);
+    if dossier.view.change.latest.claim.is_none() {
+        let crashed = desk.dossier(&view.change.id)?;
+        let (account, review) = (render::account(&crashed, render::LISTED), render::review(&dossier, render::LISTED));
+        text = format!("What change {} has done so far:\n{account}\n{review}", view.change.id);
+        text += &render::tolerate_line(&recovered.tolerable);
+    }
+    Ok(Report::new(render::json(&dossier), text).failing(recovered.error.or_else(|| dossier.shortcoming())))
+}
+
+fn export(desk: Desk, request: Request, view: &View, file: &Path) -> Result<Report> {
+    let bundle = Site::open(desk, request.for_change(desk, view)?)?.export(view)?;
+    bundle.as_ref().map(|bundle| bundle.write(file)).transpose()?;
+    let (view, name) = (desk.view(&view.change.id)?, file.to_string_lossy());
+    let text = match bundle {
+        Some(_) => format!("Wrote {name}.\nNext: sprag recover --from {}", shell_word(&name)),
+        None => "There is nothing to export.".to_owned(),
+    };
+    let json = render::merged(render::summary(&view), json!({ "exported": bundle.is_some() }));
+    Ok(Report::new(json, render::headline(&view) + &text))
+}
+
+pub(super) fn abandon(args: AbandonArgs, context: &Context, desk: Desk) -> Result<Report> {
+    let request = flags::here(context)?;
+    let view = choose::change(desk, &request, args.id.as_deref())?;
+    let signer = &args.word.key.signer(context)?;
+    let recovery = Recovery { signer, imports: Vec::new(), runner_gone: args.word.runner_gone };
+    let view = desk.abandon(request, &view, args.reason, &recovery)?;
+    let dossier = desk.dossier(&view.change.id)?;
+    let mut text = render::outcome(&dossier, render::LISTED);
+    if let unresolved @ 1.. = view.scene.stack.unresolved.len() {
+        text += &format!("\nA later plan needs --allow repeat to do the same again to {}.", counted(unresolved, "resource"));
+    }
+    Ok(Report::new(render::json(&dossier), text))
+}

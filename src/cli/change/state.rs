@@ -1,0 +1,81 @@
+//! `sprag state`
+
+use super::apply::ApprovalArgs;
+use super::plan::ExpectArg;
+use super::{flags, render};
+use crate::change::records::State;
+use crate::change::runner::{Desk, Operation, Site, Wish};
+use crate::cli::{Context, Report};
+use crate::error::Result;
+use crate::tofu::Address;
+
+#[derive(clap::Subcommand)]
+pub(in crate::cli) enum Command {
+    /// Set attributes of one resource, checked against its provider's schema
+    #[command(after_help = flags::help("sprag state set 'proxmox_vm.web[0]' 'cores=4' 'disk[0].size=\"32G\"' --expect 0/0/0"))]
+    Set {
+        /// One resource instance
+        address: Address,
+        /// An attribute, or a path into one, and its new value
+        #[arg(value_name = "ATTR=JSON", required = true)]
+        assignments: Vec<String>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Move an instance, a resource or a module to another address
+    #[command(after_help = flags::help("sprag state mv module.web module.frontend --expect 0/0/0"))]
+    Mv {
+        /// Where it is
+        from: Address,
+        /// Where it should be
+        to: Address,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Forget instances, resources or modules, leaving the real objects alone
+    #[command(after_help = flags::help("sprag state rm aws_s3_bucket.legacy --yes --allow forget"))]
+    Rm {
+        /// What to forget
+        #[arg(value_name = "ADDRESS", required = true)]
+        addresses: Vec<Address>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Go back to the backup that an earlier surgery kept
+    #[command(after_help = flags::help("sprag state restore 3fa2"))]
+    Restore {
+        /// That surgery, by a prefix of its id
+        id: String,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Common {
+    #[command(flatten)]
+    expect: ExpectArg,
+    #[command(flatten)]
+    approval: ApprovalArgs,
+}
+
+pub(super) fn run(command: Command, context: &Context, desk: Desk) -> Result<Report> {
+    let (operation, Common { expect, approval }) = match command {
+        // Parsed here, since clap would quote a value that it refuses.
+        Command::Set { address, assignments, common } => {
+            (Operation::Set(address, assignments.iter().map(|text| text.parse()).collect::<Result<_>>()?), common)
+        }
+        Command::Mv { from, to, common } => (Operation::Move(from, to), common),
+        Command::Rm { addresses, common } => (Operation::Remove(addresses), common),
+        Command::Restore { id, common } => (Operation::Restore(desk.view(&id)?.change.id), common),
+    };
+    let mut site = Site::open(desk, approval.engine.request(context)?)?;
+    let signer = &approval.key.signer(context)?;
+    let view = site.operate(&operation, Wish { signer, expect: expect.expect, portable: false })?;
+    if approval.yes {
+        return render::settled(desk, site.apply_sealed(&view, &approval.approver(signer), true));
+    }
+    let dossier = desk.dossier(&view.change.id)?;
+    let text = render::with_next(render::review(&dossier, render::LISTED), &view);
+    Ok(Report::new(render::json(&dossier), text).failing(dossier.shortcoming().filter(|_| view.state() == State::Stopped)))
+}
