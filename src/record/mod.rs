@@ -10,6 +10,6 @@ mod time;
 pub(crate) use digest::{Digest, DigestKey};
 pub(crate) use entry::{Record, Reference, Subject};
 pub(crate) use id::{random_bytes, random_hex, string_id};
-pub(crate) use signature::{NAMESPACE, Signature, Signed, Signer, Statement};
+pub(crate) use signature::{NAMESPACE, Signed, Signer, Statement};
 pub(crate) use signers::AllowedSigners;
 pub(crate) use time::{Duration, Timestamp};

@@ -101,7 +101,8 @@ impl Rules {
     /// Each rule as text, under the name that a refusal calls it by.
     pub(crate) fn by_name(&self) -> Vec<(String, String)> {
         let approval = serde_json::json!([self.approval, self.approval_expiry]);
-        let gate = |gate: &Gate| (format!("the gate `{}`", gate.name), gate.definition().to_string());
+        let gate =
+            |gate: &Gate| (format!("the gate `{}`", gate.name), gate.definition().to_string());
         let rest = [
             ("`protect`", self.protect.join("\n")),
             ("`expiry`", self.expiry.to_string()),

@@ -115,7 +115,8 @@ impl<'a> Difference<'a> {
 
     /// All that differs, in words.
     pub(crate) fn lines(first: &'a Plan, second: &'a Plan, exactly: bool) -> Vec<String> {
-        let actions = (first.invocations != second.invocations).then(|| "~ other actions are invoked".into());
+        let actions =
+            (first.invocations != second.invocations).then(|| "~ other actions are invoked".into());
         Self::between(first, second, exactly).iter().map(Self::to_line).chain(actions).collect()
     }
 

@@ -58,7 +58,11 @@ impl Trail {
     /// Their ids are not yet scrubbed.
     pub(super) fn steps(&self, now: &Inventory) -> Vec<Step> {
         let traces = self.0.iter();
-        let traces = traces.map(|(review, before, facts)| Trace { effects: review.effects(), before, facts });
+        let traces = traces.map(|(review, before, facts)| Trace {
+            effects: review.effects(),
+            before,
+            facts,
+        });
         assess::steps(&traces.collect::<Vec<_>>(), now)
     }
 }
@@ -74,7 +78,8 @@ impl Site<'_> {
         for attempt in change.attempts() {
             let Some(claim) = &attempt.claim else { continue };
             let review = self.desk.review(attempt)?.statement;
-            let before = self.desk.vault(&review.stack, review.id()).inputs(&review, Some(fence))?.before;
+            let before =
+                self.desk.vault(&review.stack, review.id()).inputs(&review, Some(fence))?.before;
             let facts = self.desk.facts(&review, &claim.runner, Some(fence))?;
             trail.push(review, before, facts);
         }
@@ -92,7 +97,12 @@ impl Site<'_> {
 
 impl Desk<'_> {
     /// The fullest journal there is of an attempt whose engine has ended.
-    pub(super) fn facts(&self, review: &Review, runner: &Runner, fence: Option<&Fence>) -> Result<Vec<Fact>> {
+    pub(super) fn facts(
+        &self,
+        review: &Review,
+        runner: &Runner,
+        fence: Option<&Fence>,
+    ) -> Result<Vec<Fact>> {
         let (vault, doing) = (self.vault(&review.stack, review.id()), "read the journal");
         let settled = vault.get(Piece::Facts, fence)?;
         let settled = settled.map(|json| serde_json::from_slice::<Vec<Fact>>(&json));

@@ -29,7 +29,13 @@ pub(crate) struct Settled {
 }
 
 impl Desk<'_> {
-    pub(crate) fn approve(&self, view: &View, allow: BTreeSet<Kind>, signer: &Signer, unattended: bool) -> Result<View> {
+    pub(crate) fn approve(
+        &self,
+        view: &View,
+        allow: BTreeSet<Kind>,
+        signer: &Signer,
+        unattended: bool,
+    ) -> Result<View> {
         view.obstacle().map_or(Ok(()), Err)?;
         let approval = Approval {
             change: view.change.id.clone(),
@@ -46,10 +52,18 @@ impl Desk<'_> {
 
 impl Site<'_> {
     /// Applies the live plan of these inputs, or else a new one.
-    pub(crate) fn plan_and_apply(&mut self, approver: &Approver, wish: Wish, replan: bool) -> Result<Settled> {
+    pub(crate) fn plan_and_apply(
+        &mut self,
+        approver: &Approver,
+        wish: Wish,
+        replan: bool,
+    ) -> Result<Settled> {
         if let Some(view) = self.live_plan(wish, replan)? {
             let settled = self.apply(&view, approver, replan);
-            let stale = settled.refusal.as_ref().filter(|refusal| ["stale_plan", "plan_missing"].contains(&refusal.code()));
+            let stale = settled
+                .refusal
+                .as_ref()
+                .filter(|refusal| ["stale_plan", "plan_missing"].contains(&refusal.code()));
             // Nobody has looked at it but whoever now says yes, so a new plan loses nothing.
             let first_plan = view.change.latest.number == 1 && view.change.surgery.is_none();
             match stale.filter(|_| first_plan && view.change.latest.approvals.is_empty()) {
@@ -64,7 +78,8 @@ impl Site<'_> {
     /// Applies this change and never plans, unless `replan` asks to carry its approvals over.
     pub(crate) fn apply(&mut self, view: &View, approver: &Approver, replan: bool) -> Settled {
         let settled = self.apply_sealed(view, approver, false);
-        if !replan || settled.refusal.as_ref().is_none_or(|refusal| refusal.code() != "stale_plan") {
+        if !replan || settled.refusal.as_ref().is_none_or(|refusal| refusal.code() != "stale_plan")
+        {
             return settled;
         }
         match self.replan(&settled.change, approver.signer) {
@@ -100,13 +115,17 @@ impl Site<'_> {
             _ if approver.yes => (approver.present)(&self.desk.dossier(&view.change.id)?),
             Some(ask) => {
                 if !ask(&self.desk.dossier(&view.change.id)?) {
-                    return Err(Error::refused("declined", "not approved; nothing was changed").with_hint(shortfall.hint()));
+                    return Err(Error::refused("declined", "not approved; nothing was changed")
+                        .with_hint(shortfall.hint()));
                 }
                 allow.extend(needs);
             }
             None => {
                 let (id, flag) = (&view.change.id, Kind::flag(needs));
-                let hint = format!("`{}` and then `sprag apply {id}`; or `sprag apply {id} --yes{flag}`", shortfall.hint());
+                let hint = format!(
+                    "`{}` and then `sprag apply {id}`; or `sprag apply {id} --yes{flag}`",
+                    shortfall.hint()
+                );
                 return Err(shortfall.with_hint(hint));
             }
         }
@@ -118,11 +137,17 @@ impl Site<'_> {
     fn live_plan(&self, wish: Wish, stale_too: bool) -> Result<Option<View>> {
         let (overview, key) = self.desk.link.call(OpenStack { stack: self.stack.clone() })?;
         let mut live = overview.views().filter(|view| {
-            view.state().is_live() || stale_too && view.next().is_some() && view.state() == State::Stale
+            view.state().is_live()
+                || stale_too && view.next().is_some() && view.state() == State::Stale
         });
         if let Some(holder) = overview.holder() {
-            let inside = |view: &View| view.change.id == holder.change.id || view.change.mends.as_ref() == Some(&holder.change.id);
-            return live.find(inside).map_or_else(|| check_free(&holder).map(|()| None), |view| Ok(Some(view)));
+            let inside = |view: &View| {
+                view.change.id == holder.change.id
+                    || view.change.mends.as_ref() == Some(&holder.change.id)
+            };
+            return live
+                .find(inside)
+                .map_or_else(|| check_free(&holder).map(|()| None), |view| Ok(Some(view)));
         }
         let live: Vec<_> = live.collect();
         if let Some(view) = self.of_these_inputs(&live, &key)?
@@ -133,12 +158,19 @@ impl Site<'_> {
         let mut why = String::new();
         if let Some(newest) = live.first() {
             let review = self.desk.review(&newest.change.latest)?.statement;
-            let moved = review.seal.moved(&self.seal(&key)?, &[Part::CHECKOUT, &[Part::Arguments]].concat());
+            let moved = review
+                .seal
+                .moved(&self.seal(&key)?, &[Part::CHECKOUT, &[Part::Arguments]].concat());
             if !moved.is_empty() {
-                why = format!(" Since change {} was sealed, these changed: {}.", review.change, some_of(moved));
+                why = format!(
+                    " Since change {} was sealed, these changed: {}.",
+                    review.change,
+                    some_of(moved)
+                );
             }
         }
-        self.desk.note(format_args!("There is no live plan of these inputs, so this plans first.{why}"));
+        self.desk
+            .note(format_args!("There is no live plan of these inputs, so this plans first.{why}"));
         Ok(None)
     }
 
@@ -153,8 +185,11 @@ impl Site<'_> {
         Ok(views.iter().find(|view| {
             let attempt = &view.change.latest;
             // Nobody retypes the flags of a plan that is approved, or that sprag itself made.
-            let stands_out = !attempt.approvals.is_empty() || attempt.number > 1 || view.change.surgery.is_some();
-            attempt.checkout == checkout && (attempt.arguments == arguments || none_given && stands_out)
+            let stands_out = !attempt.approvals.is_empty()
+                || attempt.number > 1
+                || view.change.surgery.is_some();
+            attempt.checkout == checkout
+                && (attempt.arguments == arguments || none_given && stands_out)
         }))
     }
 }

@@ -53,7 +53,8 @@ impl Site<'_> {
         let (mut artifacts, mut total) = (Vec::new(), 0);
         for (path, stamp) in self.listing().0 {
             // A log that this very command is redirected to grows while it plans.
-            let made = before.0.get(&path) != Some(&stamp) && !is_our_output(&self.dir().join(&path));
+            let made =
+                before.0.get(&path) != Some(&stamp) && !is_our_output(&self.dir().join(&path));
             if !made && path != Path::new(LOCK_FILE) && !named.matches(&path.to_string_lossy()) {
                 continue;
             }
@@ -63,8 +64,9 @@ impl Site<'_> {
                     "with {}, the files that travel with the plan are over the limit of {LIMIT_MIB} MiB",
                     path.display()
                 );
-                return Err(Error::invalid("too_large", message)
-                    .with_hint("narrow `artifacts`, or build that file outside the stack's directory"));
+                return Err(Error::invalid("too_large", message).with_hint(
+                    "narrow `artifacts`, or build that file outside the stack's directory",
+                ));
             }
             let file = self.dir().join(&path);
             if let (Some(content), Ok(found)) = (files::read(&file)?, file.metadata()) {
@@ -91,7 +93,8 @@ impl Site<'_> {
                 let doing = format!("write {}", file.display());
                 file.parent().map_or(Ok(()), std::fs::create_dir_all).or_failed(&doing)?;
                 files::replace(&file, &content)?;
-                std::fs::set_permissions(&file, PermissionsExt::from_mode(*mode)).or_failed(doing)?;
+                std::fs::set_permissions(&file, PermissionsExt::from_mode(*mode))
+                    .or_failed(doing)?;
             }
         }
         Ok(())

@@ -11,8 +11,12 @@ use strum::IntoEnumIterator;
 
 use super::vault::Inputs;
 use super::{Desk, Site, envelope};
-use crate::change::controller::{Adopt, Approve, AskCancel, LookAtStack, Piece, Propose, ReadRecord, Rule};
-use crate::change::records::{Approval, Event, Judgement, Kind, Party, Review, Ruling, Runner, State};
+use crate::change::controller::{
+    Adopt, Approve, AskCancel, LookAtStack, Piece, Propose, ReadRecord, Rule,
+};
+use crate::change::records::{
+    Approval, Event, Judgement, Kind, Party, Review, Ruling, Runner, State,
+};
 use crate::change::rules::quorum::Terms;
 use crate::change::status::{Keeps, View};
 use crate::control::Caller;
@@ -62,14 +66,19 @@ impl Bundle {
         if serde_json::from_slice(&content).is_ok_and(|Head { format }| format > FORMAT) {
             return Err(refuse("was made by a newer sprag").with_hint("upgrade sprag"));
         }
-        let bundle: Self = serde_json::from_slice(&content)
-            .map_err(|_| refuse("is not a sprag bundle").with_hint("make one with `sprag plan --out FILE`"))?;
+        let bundle: Self = serde_json::from_slice(&content).map_err(|_| {
+            refuse("is not a sprag bundle").with_hint("make one with `sprag plan --out FILE`")
+        })?;
         bundle.last.review.verify().map_err(|error| error.within(&name))?;
         Ok(bundle)
     }
 
     pub(crate) fn write(&self, file: &Path) -> Result<()> {
-        envelope::write(file, &serde_json::to_vec(self).or_failed("encode the bundle")?, &self.recipients)
+        envelope::write(
+            file,
+            &serde_json::to_vec(self).or_failed("encode the bundle")?,
+            &self.recipients,
+        )
     }
 
     pub(crate) fn review(&self) -> &Review {
@@ -88,7 +97,9 @@ impl Bundle {
             _ if !self.judgement.findings.is_empty() => State::Stopped,
             review if review.is_empty() => State::Empty,
             review if Timestamp::now() >= review.planned_at + review.rules.expiry => State::Expired,
-            review if self.approvals.len() >= review.rules.approval.quorum as usize => State::Approved,
+            review if self.approvals.len() >= review.rules.approval.quorum as usize => {
+                State::Approved
+            }
             _ => State::Sealed,
         }
     }
@@ -123,7 +134,8 @@ impl Bundle {
             epoch: 0,
         };
         terms.admit(&Party::new(&key, caller)?, &approval.statement.allow)?;
-        self.approvals.retain(|given| given.verify().is_ok_and(|by| by.key_data() != key.key_data()));
+        self.approvals
+            .retain(|given| given.verify().is_ok_and(|by| by.key_data() != key.key_data()));
         self.approvals.push(approval);
         Ok(())
     }
@@ -141,7 +153,12 @@ impl Packed {
     fn unpack(&self, desk: Desk) -> Result<()> {
         let vault = desk.vault(&self.review.statement.stack, self.review.statement.id());
         for (piece, base64) in &self.pieces {
-            vault.share(*piece, &BASE64_STANDARD.decode(base64).or_invalid("bad_bundle", "the bundle is damaged")?)?;
+            vault.share(
+                *piece,
+                &BASE64_STANDARD
+                    .decode(base64)
+                    .or_invalid("bad_bundle", "the bundle is damaged")?,
+            )?;
         }
         Ok(())
     }
@@ -153,7 +170,9 @@ impl Site<'_> {
         let dossier = self.desk.dossier(&view.change.id)?;
         let mut rulings = Vec::new();
         for note in view.scene.stack.gates.values().filter(|note| note.ruler.is_some()) {
-            if let Event::Ruled { ruling, .. } = self.desk.link.call(ReadRecord { reference: note.record.clone() })?.into_event()? {
+            if let Event::Ruled { ruling, .. } =
+                self.desk.link.call(ReadRecord { reference: note.record.clone() })?.into_event()?
+            {
                 rulings.push(ruling);
             }
         }
@@ -175,11 +194,15 @@ impl Site<'_> {
         if view.state() == State::Applying {
             self.desk.note("Stopping the apply first…");
             self.desk.link.call(AskCancel { change: id.clone() })?;
-            wait_for(STOP_WITHIN, || self.desk.view(id).ok().filter(|view| view.state() != State::Applying));
+            wait_for(STOP_WITHIN, || {
+                self.desk.view(id).ok().filter(|view| view.state() != State::Applying)
+            });
         }
         let view = self.desk.view(id)?;
         let mut attempts = Vec::new();
-        for attempt in view.change.attempts().filter(|_| view.scene.keeps(&view.change) != Keeps::Nothing) {
+        for attempt in
+            view.change.attempts().filter(|_| view.scene.keeps(&view.change) != Keeps::Nothing)
+        {
             let Some(claim) = &attempt.claim else { continue };
             let signed = self.desk.review(attempt)?;
             let (review, runner) = (&signed.statement, &claim.runner);
@@ -203,10 +226,18 @@ impl Site<'_> {
         }))
     }
 
-    fn pack(&self, review: Signed<Review>, runner: Option<Runner>, wanted: &[Piece]) -> Result<Packed> {
-        let (vault, mut pieces) = (self.desk.vault(&review.statement.stack, review.statement.id()), BTreeMap::new());
+    fn pack(
+        &self,
+        review: Signed<Review>,
+        runner: Option<Runner>,
+        wanted: &[Piece],
+    ) -> Result<Packed> {
+        let (vault, mut pieces) =
+            (self.desk.vault(&review.statement.stack, review.statement.id()), BTreeMap::new());
         for piece in wanted {
-            pieces.extend(vault.get(*piece, None)?.map(|content| (*piece, BASE64_STANDARD.encode(content))));
+            pieces.extend(
+                vault.get(*piece, None)?.map(|content| (*piece, BASE64_STANDARD.encode(content))),
+            );
         }
         Ok(Packed { review, runner, quiet: true, pieces })
     }
@@ -214,18 +245,20 @@ impl Site<'_> {
     fn recipients(&self) -> Result<Vec<String>> {
         let mut others = self.config.settings.recipients.clone();
         if let Some(bad) = others.iter().position(|key| envelope::recipient(key).is_none()) {
-            let message = format!("entry {} of `recipients` is no age, Ed25519 or RSA public key", bad + 1);
+            let message =
+                format!("entry {} of `recipients` is no age, Ed25519 or RSA public key", bad + 1);
             return Err(Error::invalid("bad_config", message).with_hint("correct it in sprag.toml"));
         }
         let signers = self.rules()?.approval.allowed()?;
-        others.extend(signers.iter().flat_map(|signers| signers.keys()).flat_map(|key| key.to_openssh()));
+        others.extend(
+            signers.iter().flat_map(|signers| signers.keys()).flat_map(|key| key.to_openssh()),
+        );
         let recipients = envelope::recipients(self.desk.home, others)?;
         if recipients.len() == 1 {
             self.desk.note("Only this machine can open the bundle. For others, set SPRAG_BUNDLE_KEY or `recipients`.");
         }
         Ok(recipients)
     }
-
 }
 
 impl Desk<'_> {
@@ -234,18 +267,31 @@ impl Desk<'_> {
         bundle.check_unclaimed()?;
         let (link, review) = (self.link, bundle.review());
         let moves = link.call(LookAtStack { stack: review.stack.clone() })?.scene.stack.moves;
-        let propose = Propose { review: bundle.last.review.clone(), moves, fence: None, replaces: None, relayed: true };
+        let propose = Propose {
+            review: bundle.last.review.clone(),
+            moves,
+            fence: None,
+            replaces: None,
+            relayed: true,
+        };
         let view = link.call(propose)?;
         if !view.state().is_live() || view.id() != review.id() {
             return Ok(view);
         }
         bundle.last.unpack(*self)?;
-        let approvals = bundle.approvals.iter().map(|approval| link.call(Approve { approval: approval.clone() }).map(drop));
-        let rule = |ruling: &Signed<Ruling>| link.call(Rule { ruling: ruling.clone(), rules: review.rules.clone() }).map(drop);
+        let approvals = bundle
+            .approvals
+            .iter()
+            .map(|approval| link.call(Approve { approval: approval.clone() }).map(drop));
+        let rule = |ruling: &Signed<Ruling>| {
+            link.call(Rule { ruling: ruling.clone(), rules: review.rules.clone() }).map(drop)
+        };
         for result in approvals.chain(bundle.rulings.iter().map(rule)) {
             match result {
                 // The claim then says what is lacking.
-                Err(error) if error.class() == Class::Refused => self.note(format_args!("Not counted: {error}.")),
+                Err(error) if error.class() == Class::Refused => {
+                    self.note(format_args!("Not counted: {error}."))
+                }
                 result => result?,
             }
         }
@@ -256,18 +302,29 @@ impl Desk<'_> {
     pub(crate) fn adopt(&self, bundle: &Bundle, runner_gone: bool) -> Result<View> {
         let review = bundle.review();
         if !bundle.last.quiet && !runner_gone {
-            let message = format!("the engine of change {} was still running when this was exported", review.change);
-            return Err(Error::refused("runner_unknown", message).with_hint("make sure that it has stopped, then add --runner-gone"));
+            let message = format!(
+                "the engine of change {} was still running when this was exported",
+                review.change
+            );
+            return Err(Error::refused("runner_unknown", message)
+                .with_hint("make sure that it has stopped, then add --runner-gone"));
         }
         let lease = self.lease(&review.stack, &format!("adopting change {}", review.change))?;
         for packed in bundle.earlier.iter().chain([&bundle.last]) {
             let Some(runner) = packed.runner.clone() else {
-                return Err(Error::invalid("bad_bundle", "that file is a plan, and no export").with_hint("sprag apply FILE"));
+                return Err(Error::invalid("bad_bundle", "that file is a plan, and no export")
+                    .with_hint("sprag apply FILE"));
             };
-            let view = self.link.call(Adopt { review: packed.review.clone(), runner, fence: lease.fence() })?;
+            let view = self.link.call(Adopt {
+                review: packed.review.clone(),
+                runner,
+                fence: lease.fence(),
+            })?;
             let mut attempts = view.change.attempts();
             // Once recovery has looked at it, this store knows better than the export.
-            if attempts.any(|attempt| attempt.review == packed.review.digest && attempt.ending.is_none()) {
+            if attempts
+                .any(|attempt| attempt.review == packed.review.digest && attempt.ending.is_none())
+            {
                 packed.unpack(*self)?;
             }
         }

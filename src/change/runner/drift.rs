@@ -41,12 +41,19 @@ impl Desk<'_> {
             return Ok(legs.into_iter().map(|leg| leg.request).collect());
         }
         let mut requests = Vec::new();
-        for overview in Page::collect(|after| self.link.call(ListStacks { after, ..Default::default() }))? {
+        for overview in
+            Page::collect(|after| self.link.call(ListStacks { after, ..Default::default() }))?
+        {
             let last = overview.scene.stack.last_applied.as_ref();
-            let Some(change) = overview.changes.iter().find(|change| Some(&change.id) == last) else { continue };
+            let Some(change) = overview.changes.iter().find(|change| Some(&change.id) == last)
+            else {
+                continue;
+            };
             let review = self.review(&change.latest)?.statement;
             // The values of `-var` are on no record.
-            let files = Arguments::parse(review.arguments.iter().filter(|word| word.starts_with("-var-file=")))?;
+            let files = Arguments::parse(
+                review.arguments.iter().filter(|word| word.starts_with("-var-file=")),
+            )?;
             if !review.arguments.iter().any(|word| word == "-destroy") {
                 requests.push(Request {
                     dir: PathBuf::from(review.dir),

@@ -22,8 +22,10 @@ impl SharedKey {
     fn from_env() -> Result<Option<Self>> {
         let text = std::env::var("SPRAG_BUNDLE_KEY").unwrap_or_default();
         // As `age-keygen` writes it, the key stands below two lines of comment.
-        match text.lines().map(str::trim).find(|line| line.starts_with("AGE-SECRET-KEY-")) {
-            Some(key) => Ok(Some(Self::Age(key.parse().or_invalid("bad_key", "SPRAG_BUNDLE_KEY")?))),
+        match text.lines().map(str::trim).find(|line| line.starts_with("AGE-SECRET-KEY-1")) {
+            Some(key) => {
+                Ok(Some(Self::Age(key.parse().or_invalid("bad_key", "SPRAG_BUNDLE_KEY")?)))
+            }
             None if text.trim().is_empty() => Ok(None),
             None => Ok(Some(Self::Passphrase(text.trim().into()))),
         }
@@ -38,12 +40,14 @@ pub(super) fn recipients(home: &Home, others: Vec<String>) -> Result<Vec<String>
         Some(SharedKey::Age(key)) => Some(key.to_public().to_string()),
         None => None,
     };
-    let own = ssh_key::PrivateKey::read_openssh_file(home.key_file()?).or_failed("read this machine's key")?;
+    let own = ssh_key::PrivateKey::read_openssh_file(home.key_file()?)
+        .or_failed("read this machine's key")?;
     let own = own.public_key().to_openssh().or_failed("encode a key")?;
     Ok([own].into_iter().chain(shared).chain(others).collect())
 }
 
 /// `None` for a key that age cannot encrypt to, such as one on a hardware token.
+#[allow(deprecated, reason = "these are the keys that teams have")]
 pub(super) fn recipient(key: &str) -> Option<Box<dyn Recipient>> {
     match key.trim().parse::<x25519::Recipient>() {
         Ok(key) => Some(Box::new(key)),
@@ -54,7 +58,9 @@ pub(super) fn recipient(key: &str) -> Option<Box<dyn Recipient>> {
 pub(super) fn write(file: &Path, content: &[u8], recipients: &[String]) -> Result<()> {
     let doing = "encrypt the bundle";
     let encryptor = match SharedKey::from_env()? {
-        Some(SharedKey::Passphrase(words)) if recipients.is_empty() => Encryptor::with_user_passphrase(words),
+        Some(SharedKey::Passphrase(words)) if recipients.is_empty() => {
+            Encryptor::with_user_passphrase(words)
+        }
         _ => {
             let keys: Vec<_> = recipients.iter().filter_map(|key| recipient(key)).collect();
             Encryptor::with_recipients(keys.iter().map(|key| &**key)).or_failed(doing)?
@@ -68,9 +74,13 @@ pub(super) fn write(file: &Path, content: &[u8], recipients: &[String]) -> Resul
 /// Opens it with `SPRAG_BUNDLE_KEY`, the signing key that was `chosen`, or this machine's.
 pub(super) fn read(file: &Path, home: &Home, chosen: Option<&Path>) -> Result<Vec<u8>> {
     let name = file.display();
-    let opened = std::fs::File::open(file).or_invalid("bad_file", format_args!("cannot read {name}"))?;
+    let opened =
+        std::fs::File::open(file).or_invalid("bad_file", format_args!("cannot read {name}"))?;
     if opened.metadata().is_ok_and(|file| file.len() > LIMIT_MIB << 20) {
-        return Err(Error::invalid("too_large", format!("{name} is over the limit of {LIMIT_MIB} MiB")));
+        return Err(Error::invalid(
+            "too_large",
+            format!("{name} is over the limit of {LIMIT_MIB} MiB"),
+        ));
     }
     let decryptor = Decryptor::new(opened).map_err(|_| {
         Error::invalid("bad_bundle", format!("{name} is not a sprag bundle, or is damaged"))
@@ -88,12 +98,14 @@ pub(super) fn read(file: &Path, home: &Home, chosen: Option<&Path>) -> Result<Ve
         }
     }
     let mut reader = decryptor.decrypt(keys.iter().map(|key| &**key)).map_err(|_| {
-        Error::invalid("no_bundle_key", format!("no key here opens {name}"))
-            .with_hint("set SPRAG_BUNDLE_KEY as it was when the bundle was made, or give a recipient's --key")
+        Error::invalid("no_bundle_key", format!("no key here opens {name}")).with_hint(
+            "set SPRAG_BUNDLE_KEY as it was when the bundle was made, or give a recipient's --key",
+        )
     })?;
     let mut content = Vec::new();
     reader.read_to_end(&mut content).map_err(|_| {
-        Error::refused("bad_bundle", format!("{name} was altered or cut off")).with_hint("fetch it again, or plan anew")
+        Error::refused("bad_bundle", format!("{name} was altered or cut off"))
+            .with_hint("fetch it again, or plan anew")
     })?;
     Ok(content)
 }

@@ -29,7 +29,8 @@ impl Site<'_> {
         let mut runs = Vec::new();
         for gate in review.gates_at(when) {
             let blocked = gate.after.iter().any(|before| unmet.contains(before));
-            let run = (!blocked).then(|| self.run_gate(gate, Some(review), plan_json)).transpose()?;
+            let run =
+                (!blocked).then(|| self.run_gate(gate, Some(review), plan_json)).transpose()?;
             if !run.as_ref().is_some_and(|run| run.evidence.passed) {
                 unmet.insert(gate.name.clone());
             }
@@ -59,9 +60,11 @@ impl Site<'_> {
         env.push(("SPRAG_STACK", self.stack.to_string().into()));
         env.extend(review.map(|review| ("SPRAG_CHANGE", review.change.to_string().into())));
         env.extend(plan_json.map(|_| ("SPRAG_PLAN_JSON", file.path().into())));
-        let command = &plan_json.map_or_else(|| command.clone(), |_| with_plan(command, file.path()));
+        let command =
+            &plan_json.map_or_else(|| command.clone(), |_| with_plan(command, file.path()));
         let time_limit = gate.time_limit.unwrap_or(USUAL_TIME_LIMIT).to_std();
-        let evidence = Probe { command, dir: self.dir(), env, time_limit }.run(&self.engine.scrubber)?;
+        let evidence =
+            Probe { command, dir: self.dir(), env, time_limit }.run(&self.engine.scrubber)?;
 
         let verdict = if evidence.passed { "passed" } else { "failed" };
         self.desk.note(format_args!("Gate `{}` {verdict} ({}).", gate.name, evidence.ended));
@@ -85,7 +88,12 @@ impl Site<'_> {
         for before in awaited.filter(|before| before.when == Some(When::PreApply)) {
             self.conceal(self.state()?.secrets())?;
             let run = self.run_gate(before, None, None)?;
-            self.desk.link.call(RecordGate { stack: stack.name.clone(), change: None, run, fence: None })?;
+            self.desk.link.call(RecordGate {
+                stack: stack.name.clone(),
+                change: None,
+                run,
+                fence: None,
+            })?;
         }
         let ruling = Ruling {
             stack: stack.name,
@@ -102,9 +110,12 @@ impl Site<'_> {
 fn with_plan(command: &CommandLine, plan: &Path) -> CommandLine {
     let plan = plan.to_string_lossy();
     CommandLine::Words(match command {
-        CommandLine::Words(words) => words.iter().map(|word| word.replace("{plan}", &plan)).collect(),
+        CommandLine::Words(words) => {
+            words.iter().map(|word| word.replace("{plan}", &plan)).collect()
+        }
         CommandLine::Shell(script) => {
-            let script = script.replace("\"{plan}\"", "{plan}").replace("{plan}", "\"$SPRAG_PLAN_JSON\"");
+            let script =
+                script.replace("\"{plan}\"", "{plan}").replace("{plan}", "\"$SPRAG_PLAN_JSON\"");
             ["sh", "-c", &script, "sh", &plan].map(str::to_owned).to_vec()
         }
     })

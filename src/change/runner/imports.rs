@@ -28,7 +28,11 @@ impl FromStr for Import {
     fn from_str(text: &str) -> Result<Self> {
         let import = |(at, _): (usize, _)| {
             let (address, id) = (Address::new(text[..at].trim()), text[at + 1..].to_owned());
-            address.place().ok().filter(|_| !id.is_empty()).map(|place| Self { address: place.address(), id })
+            address
+                .place()
+                .ok()
+                .filter(|_| !id.is_empty())
+                .map(|place| Self { address: place.address(), id })
         };
         text.match_indices('=').find_map(import).ok_or_else(|| {
             Error::invalid("usage", "--import takes ADDRESS=ID, such as 'aws_iam_role.app=app'")
@@ -47,7 +51,8 @@ pub(super) fn candidates(steps: &[Step], now: &Inventory) -> Vec<Import> {
     let import = |step: &Step| {
         // A random_password's id is `none`, and importing that makes it the password.
         let id = step.id.clone().filter(|id| !["", "none"].contains(&&**id))?;
-        let lost = (step.verb, step.outcome) == (Verb::Create, Outcome::Orphaned) && !now.holds(&step.address);
+        let lost = (step.verb, step.outcome) == (Verb::Create, Outcome::Orphaned)
+            && !now.holds(&step.address);
         lost.then(|| Import { address: step.address.clone(), id })
     };
     let mut imports: Vec<_> = steps.iter().filter_map(import).collect();
@@ -72,9 +77,11 @@ impl Site<'_> {
         named: &[Import],
         mut found: Vec<Import>,
     ) -> Result<Preview> {
-        let is_named = |address: &Address| named.iter().any(|import| import.address == address.normalised());
+        let is_named =
+            |address: &Address| named.iter().any(|import| import.address == address.normalised());
         found.retain(|import| !is_named(&import.address));
-        let mut trials = Trials { site: self, arguments, key, accepted: named.to_vec(), left: MOST_TRIALS };
+        let mut trials =
+            Trials { site: self, arguments, key, accepted: named.to_vec(), left: MOST_TRIALS };
         let mut preview = match trials.plan(&found) {
             Err(_) if !found.is_empty() => {
                 // If it fails without them too, they are not the cause.
@@ -88,8 +95,10 @@ impl Site<'_> {
         };
         // An import that the same plan replaces is no rescue. Dropping one can spoil others.
         loop {
-            let spoilt = preview.detail.plan.effects.iter().filter(|e| e.import && e.action.is_replace());
-            let spoilt: BTreeSet<_> = spoilt.map(|effect| &effect.address).filter(|a| !is_named(a)).collect();
+            let spoilt =
+                preview.detail.plan.effects.iter().filter(|e| e.import && e.action.is_replace());
+            let spoilt: BTreeSet<_> =
+                spoilt.map(|effect| &effect.address).filter(|a| !is_named(a)).collect();
             let before = trials.accepted.len();
             trials.accepted.retain(|import| !spoilt.contains(&import.address));
             if trials.accepted.len() == before {
@@ -102,8 +111,11 @@ impl Site<'_> {
         match named.iter().find(|import| !imported.contains(&import.address)) {
             None => Ok(preview),
             Some(Import { address, .. }) => {
-                let message = format!("nothing was imported to {address}: the state has it, or the plan does not");
-                Err(Error::invalid("bad_import", message).with_hint("run this again without that --import"))
+                let message = format!(
+                    "nothing was imported to {address}: the state has it, or the plan does not"
+                );
+                Err(Error::invalid("bad_import", message)
+                    .with_hint("run this again without that --import"))
             }
         }
     }
@@ -111,16 +123,15 @@ impl Site<'_> {
 
 impl Trials<'_> {
     fn plan(&self, more: &[Import]) -> Result<Preview> {
-        let block = |Import { address, id }: &Import| {
-            json!({ "to": address, "id": id.replace("${", "$${").replace("%{", "%%{") })
-        };
+        let block = |Import { address, id }: &Import| json!({ "to": address, "id": id.replace("${", "$${").replace("%{", "%%{") });
         let blocks: Vec<_> = self.accepted.iter().chain(more).map(block).collect();
         let preview = || self.site.preview(&self.site.engine, self.arguments, self.key);
         if blocks.is_empty() {
             return DirLock::shared(self.site.dir()).and_then(|_undisturbed| preview());
         }
         let content = json!({ "import": blocks }).to_string();
-        Generated::write(self.site.dir(), "imports.tf.json", &content).and_then(|_present| preview())
+        Generated::write(self.site.dir(), "imports.tf.json", &content)
+            .and_then(|_present| preview())
     }
 
     /// Accepts what can be imported of a batch that failed together, and gives the last plan
@@ -151,5 +162,7 @@ impl Trials<'_> {
 
 /// How the two provider frameworks say that a whole type has no import.
 fn cannot_be_imported(error: &Error) -> bool {
-    ["Import Not Implemented", "doesn't support import"].iter().any(|said| error.to_string().contains(said))
+    ["Import Not Implemented", "doesn't support import"]
+        .iter()
+        .any(|said| error.to_string().contains(said))
 }

@@ -42,9 +42,11 @@ impl Site<'_> {
         let mut supervisor = session::detach(&mut command).spawn().or_failed(doing)?;
 
         let (sender, reports) = mpsc::channel::<Report>();
-        let lines = supervisor.stdout.take().into_iter().flat_map(|out| BufReader::new(out).lines());
+        let lines =
+            supervisor.stdout.take().into_iter().flat_map(|out| BufReader::new(out).lines());
         std::thread::spawn(move || {
-            let mut parsed = lines.map_while(Result::ok).flat_map(|line| serde_json::from_str(&line));
+            let mut parsed =
+                lines.map_while(Result::ok).flat_map(|line| serde_json::from_str(&line));
             parsed.try_for_each(|report| sender.send(report))
         });
         let mut passed_on = false;

@@ -35,7 +35,7 @@ pub(crate) use drift::Drift;
 pub(crate) use imports::Import;
 pub(crate) use operation::Operation;
 pub(crate) use planner::Wish;
-pub(crate) use recover::{Recovered, Recovery};
+pub(crate) use recover::Recovery;
 pub(crate) use site::{Request, Site};
 pub(crate) use stages::{Leg, Progress};
 pub(crate) use supervisor::supervise;

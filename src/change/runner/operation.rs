@@ -27,20 +27,29 @@ impl Operation {
     }
 
     /// The edited state, and what it changes.
-    pub(super) fn perform(&self, site: &Site, current: &State, key: &DigestKey) -> Result<(State, Vec<Effect>)> {
+    pub(super) fn perform(
+        &self,
+        site: &Site,
+        current: &State,
+        key: &DigestKey,
+    ) -> Result<(State, Vec<Effect>)> {
         let mut edited = current.clone();
         let effects = match self {
             Self::Set(address, assignments) => {
                 edited.set(address, assignments, &Schemas::load(&site.engine)?)?;
                 // Deeper names can be map keys, which are values.
-                let top = |set: &Assignment| set.attribute.split(['.', '[']).next().map(str::to_owned);
+                let top =
+                    |set: &Assignment| set.attribute.split(['.', '[']).next().map(str::to_owned);
                 let names: BTreeSet<_> = assignments.iter().filter_map(top).collect();
                 let mut effects = current.inventory(key).edits_to(&edited.inventory(key));
-                effects.iter_mut().for_each(|effect| effect.attributes = Vec::from_iter(names.clone()));
+                effects
+                    .iter_mut()
+                    .for_each(|effect| effect.attributes = Vec::from_iter(names.clone()));
                 effects
             }
             Self::Move(from, to) => {
-                let moved = |(from, to)| Effect { moved_from: Some(from), ..Effect::new(to, Action::Keep) };
+                let moved =
+                    |(from, to)| Effect { moved_from: Some(from), ..Effect::new(to, Action::Keep) };
                 edited.rename(from, to)?.into_iter().map(moved).collect()
             }
             Self::Remove(targets) => {
@@ -68,9 +77,13 @@ fn backup(site: &Site, change: &ChangeId, current: &State) -> Result<State> {
     }
     let backup = State::read(&file)?;
     let lineages = [backup.lineage(), current.lineage()];
-    if site.desk.view(change)?.change.stack != site.stack || lineages[0] != lineages[1] && !lineages.contains(&String::new()) {
+    if site.desk.view(change)?.change.stack != site.stack
+        || lineages[0] != lineages[1] && !lineages.contains(&String::new())
+    {
         let message = format!("the backup from change {change} is of another state");
-        return Err(Error::refused("wrong_lineage", message).with_hint(format!("sprag show {change}")));
+        return Err(
+            Error::refused("wrong_lineage", message).with_hint(format!("sprag show {change}"))
+        );
     }
     Ok(backup)
 }

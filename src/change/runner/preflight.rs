@@ -31,7 +31,8 @@ impl Site<'_> {
         fresh: bool,
     ) -> Result<Cleared> {
         let review = &signed.statement;
-        let (inputs, artifact) = self.unseal(&self.desk.vault(&review.stack, review.id()), review, fence)?;
+        let (inputs, artifact) =
+            self.unseal(&self.desk.vault(&review.stack, review.id()), review, fence)?;
         self.resume(&inputs)?;
         self.check_seal(review, &self.seal(&inputs.key)?, &[Part::Target])?;
         self.check_ephemeral(&inputs)?;
@@ -56,7 +57,8 @@ impl Site<'_> {
             self.repeat_plan_gates(signed, json)?;
         }
 
-        let open = review.gates().iter().filter(|gate| gate.ruling && stack.note_on(gate).is_none());
+        let open =
+            review.gates().iter().filter(|gate| gate.ruling && stack.note_on(gate).is_none());
         let open = open.map(|gate| gate.name.clone()).collect();
         for run in self.run_gates(review, When::PreApply, json.as_deref(), open)? {
             let (change, fence) = (Some(review.change.clone()), Some(fence.clone()));
@@ -81,7 +83,8 @@ impl Site<'_> {
         let read = || Ok((vault.inputs(review, Some(fence))?, vault.plan(review, Some(fence))?));
         read().inspect_err(|error: &Error| {
             if error.code() == "plan_missing" {
-                let _ = self.desk.link.call(Void { of: review.id(), why: "its files are gone".into() });
+                let _ =
+                    self.desk.link.call(Void { of: review.id(), why: "its files are gone".into() });
             }
         })
     }
@@ -93,13 +96,19 @@ impl Site<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        let message = format!("ephemeral variables are never stored, and these lack a value: {missing}");
+        let message =
+            format!("ephemeral variables are never stored, and these lack a value: {missing}");
         Err(Error::invalid("missing_variable", message)
             .with_hint("run this again with -var NAME=VALUE, or with TF_VAR_NAME set"))
     }
 
     /// Puts a plan down as stale if the state is not the one that it was made from.
-    pub(super) fn check_unmoved(&self, review: &Review, state: &State, key: &DigestKey) -> Result<()> {
+    pub(super) fn check_unmoved(
+        &self,
+        review: &Review,
+        state: &State,
+        key: &DigestKey,
+    ) -> Result<()> {
         let (was, is) = (&review.state, state.mark(key));
         let why = match () {
             () if *was == is => return Ok(()),
@@ -132,10 +141,12 @@ impl Site<'_> {
 }
 
 fn check_derivation(review: &Review, json: &[u8], key: &DigestKey) -> Result<()> {
-    let derived = Plan { records_drift: review.plan.records_drift, ..Detail::read(json, key)?.plan };
+    let derived =
+        Plan { records_drift: review.plan.records_drift, ..Detail::read(json, key)?.plan };
     if derived == review.plan {
         return Ok(());
     }
-    let message = format!("the plan file of change {} does not do what its review says", review.change);
+    let message =
+        format!("the plan file of change {} does not do what its review says", review.change);
     Err(Error::refused("review_mismatch", message).with_hint("sprag plan"))
 }

@@ -5,7 +5,9 @@ use super::planner::{Draft, Place, Preview};
 use super::vault::Inputs;
 use super::{Desk, Import, Request, Site, Wish, imports, verify};
 use crate::change::controller::{Abandon, BeginRecovery, Conclude, check_free};
-use crate::change::records::{AttemptId, ChangeId, Ending, Observed, Origin, Part, RunnerGone, State, Step};
+use crate::change::records::{
+    AttemptId, ChangeId, Ending, Observed, Origin, Part, RunnerGone, State, Step,
+};
 use crate::change::rules::assess;
 use crate::change::rules::expectation::Difference;
 use crate::change::status::{Keeps, View};
@@ -59,7 +61,11 @@ impl Inquest {
     }
 
     fn ended(&self) -> State {
-        self.view.change.last_claimed().and_then(|(attempt, _)| attempt.ended).unwrap_or(State::Unverified)
+        self.view
+            .change
+            .last_claimed()
+            .and_then(|(attempt, _)| attempt.ended)
+            .unwrap_or(State::Unverified)
     }
 
     pub(super) fn place_for_a_residual(&self) -> Place {
@@ -74,8 +80,14 @@ impl Inquest {
 }
 
 impl Desk<'_> {
-    pub(crate) fn recover(&self, request: Request, view: &View, recovery: &Recovery) -> Result<Recovered> {
-        let mut recovered = Recovered { change: view.change.id.clone(), tolerable: Vec::new(), error: None };
+    pub(crate) fn recover(
+        &self,
+        request: Request,
+        view: &View,
+        recovery: &Recovery,
+    ) -> Result<Recovered> {
+        let mut recovered =
+            Recovered { change: view.change.id.clone(), tolerable: Vec::new(), error: None };
         if view.state() == State::Verified || view.change.last_claimed().is_none() {
             return Ok(recovered);
         }
@@ -91,8 +103,15 @@ impl Desk<'_> {
     }
 
     /// Closes a change. One that crashed is looked into first, so that what it did stays known.
-    pub(crate) fn abandon(&self, request: Request, view: &View, reason: String, recovery: &Recovery) -> Result<View> {
-        let unaccounted = view.change.last_claimed().filter(|(attempt, _)| attempt.ending.is_none());
+    pub(crate) fn abandon(
+        &self,
+        request: Request,
+        view: &View,
+        reason: String,
+        recovery: &Recovery,
+    ) -> Result<View> {
+        let unaccounted =
+            view.change.last_claimed().filter(|(attempt, _)| attempt.ending.is_none());
         if unaccounted.is_some() && view.state() == State::Unverified {
             self.account_for(request, view, recovery)?;
         }
@@ -117,8 +136,13 @@ impl Desk<'_> {
         let (lease, view, claimed) = self.take_over(view, recovery)?;
         let (review, mut trail) = (claimed.review(), Trail::default());
         let facts = self.facts(review, &claimed.runner, Some(&lease.fence())).unwrap_or_default();
-        trail.push(review.clone(), Default::default(), facts.into_iter().map(tofu::Fact::without_id).collect());
-        let mut steps = if review.surgery.is_some() { Vec::new() } else { trail.steps(&Default::default()) };
+        trail.push(
+            review.clone(),
+            Default::default(),
+            facts.into_iter().map(tofu::Fact::without_id).collect(),
+        );
+        let mut steps =
+            if review.surgery.is_some() { Vec::new() } else { trail.steps(&Default::default()) };
         // Against no state at all, a delete would pass for recorded.
         steps.iter_mut().for_each(|step| step.unresolved = step.happened);
         let notes = vec!["The state could not be looked at.".to_owned()];
@@ -130,8 +154,13 @@ impl Desk<'_> {
     fn take_over(&self, view: &View, recovery: &Recovery) -> Result<(Keeper, View, Claimed)> {
         let (id, stack) = (&view.change.id, &view.change.stack);
         let last_claim = |view: &View| {
-            let claim = view.change.last_claimed().map(|(attempt, claim)| (attempt.clone(), claim.clone()));
-            claim.filter(|_| view.state() != State::Applying && view.scene.keeps(&view.change) != Keeps::Nothing)
+            let claim =
+                view.change.last_claimed().map(|(attempt, claim)| (attempt.clone(), claim.clone()));
+            claim
+                .filter(|_| {
+                    view.state() != State::Applying
+                        && view.scene.keeps(&view.change) != Keeps::Nothing
+                })
                 .ok_or_else(|| view.beyond_recovery())
         };
         let (attempt, claim) = last_claim(view)?;
@@ -146,13 +175,19 @@ impl Desk<'_> {
             self.await_quiet(&claim.runner)?;
         }
         let lease = self.lease(stack, &format!("recovering change {id}"))?;
-        let word = (recovery.runner_gone).then(|| recovery.signer.sign(RunnerGone { claim: claim.record }));
-        let begin = BeginRecovery { change: id.clone(), fence: lease.fence(), runner_gone: word.transpose()? };
+        let word = (recovery.runner_gone)
+            .then(|| recovery.signer.sign(RunnerGone { claim: claim.record }));
+        let begin = BeginRecovery {
+            change: id.clone(),
+            fence: lease.fence(),
+            runner_gone: word.transpose()?,
+        };
         let view = self.link.call(begin)?;
         if let Some(other) = view.scene.stack.holders.last().filter(|holder| *holder != id) {
             check_free(&self.view(other)?)?;
         }
-        let claimed = Claimed::new(&view, self.review(&last_claim(&view)?.0)?, self.home.signer(None)?)?;
+        let claimed =
+            Claimed::new(&view, self.review(&last_claim(&view)?.0)?, self.home.signer(None)?)?;
         Ok((lease, view, claimed))
     }
 }
@@ -163,7 +198,9 @@ impl Site<'_> {
         let (review, runner, fence) = (claimed.review(), &claimed.runner, &lease.fence());
         let vault = self.desk.vault(&review.stack, review.id());
         let inputs = vault.inputs(review, Some(fence)).map_err(|error| match error.class() {
-            Class::Refused => error.with_hint(format!("sprag abandon {} --reason TEXT", review.change)),
+            Class::Refused => {
+                error.with_hint(format!("sprag abandon {} --reason TEXT", review.change))
+            }
             _ => error,
         })?;
         self.resume(&inputs)?;
@@ -195,7 +232,12 @@ impl Site<'_> {
         Ok((steps, state))
     }
 
-    fn recover_plan(&mut self, inquest: &mut Inquest, recovery: &Recovery, recovered: &mut Recovered) -> Result<()> {
+    fn recover_plan(
+        &mut self,
+        inquest: &mut Inquest,
+        recovery: &Recovery,
+        recovered: &mut Recovered,
+    ) -> Result<()> {
         let (steps, state) = self.assess(inquest)?;
         inquest.record(self.desk, self.scrubbed(steps.clone()))?;
         let (key, review) = (inquest.inputs.key.clone(), inquest.claimed.review());
@@ -208,7 +250,10 @@ impl Site<'_> {
         }
         let (mut seal, mut preview) = self.initialised(|site| {
             let found = imports::candidates(&steps, &now);
-            Ok((site.seal(&key)?, site.preview_with_imports(&arguments, &key, &recovery.imports, found)?))
+            Ok((
+                site.seal(&key)?,
+                site.preview_with_imports(&arguments, &key, &recovery.imports, found)?,
+            ))
         })?;
         let mut observed = Observed::default();
         self.observe(Digest::of_bytes(&preview.artifact), &preview.detail.plan, &mut observed)?;
@@ -221,20 +266,36 @@ impl Site<'_> {
         if observed.remaining.is_empty() {
             self.conceal(preview.detail.secrets)?;
             let Observed { readback, serial_before, .. } = self.read_back(review)?;
-            let observed = Observed { readback, serial_before, serial_after: state.serial(), ..observed };
+            let observed =
+                Observed { readback, serial_before, serial_after: state.serial(), ..observed };
             let account = (self.scrubbed(steps), &now);
-            let ending = verify::judge(&inquest.claimed, Origin::Verification, observed, account, Vec::new())?;
+            let ending = verify::judge(
+                &inquest.claimed,
+                Origin::Verification,
+                observed,
+                account,
+                Vec::new(),
+            )?;
             return inquest.conclude(self.desk, ending);
         }
 
         recovered.tolerable = observed.tolerable;
         self.seal_engine(&mut seal, &key)?;
         let artifacts = inquest.inputs.artifacts.clone();
-        self.seal_residual(inquest, Draft { preview, key, seal, state, artifacts, surgery: None }, recovery)
+        self.seal_residual(
+            inquest,
+            Draft { preview, key, seal, state, artifacts, surgery: None },
+            recovery,
+        )
     }
 
     /// Keeps a residual that says the same already, and with it its approvals.
-    pub(super) fn seal_residual(&mut self, inquest: &Inquest, draft: Draft, recovery: &Recovery) -> Result<()> {
+    pub(super) fn seal_residual(
+        &mut self,
+        inquest: &Inquest,
+        draft: Draft,
+        recovery: &Recovery,
+    ) -> Result<()> {
         if inquest.view.state().is_live() {
             let live = self.desk.review(&inquest.view.change.latest)?.statement;
             let vault = self.desk.vault(&live.stack, live.id());
@@ -253,5 +314,7 @@ impl Site<'_> {
 /// A plan refreshes before it compares, so it is empty even if the state lacks a delete or an update.
 fn hides_unrecorded_work(preview: &Preview, steps: &[Step]) -> bool {
     let drift = &preview.detail.plan.drift;
-    steps.iter().any(|step| step.unresolved && drift.iter().any(|moved| moved.address == step.address))
+    steps
+        .iter()
+        .any(|step| step.unresolved && drift.iter().any(|moved| moved.address == step.address))
 }

@@ -11,12 +11,17 @@ use crate::record::Signer;
 impl Site<'_> {
     /// Seals a new plan of a stale one's inputs. It comes with the old approvals, or with a
     /// refusal that shows the difference.
-    pub(super) fn replan(&mut self, stale: &ChangeId, signer: &Signer) -> Result<(View, Option<Error>)> {
+    pub(super) fn replan(
+        &mut self,
+        stale: &ChangeId,
+        signer: &Signer,
+    ) -> Result<(View, Option<Error>)> {
         let view = self.desk.view(stale)?;
         let old = self.desk.review(&view.change.latest)?.statement;
         if old.surgery.is_some() || old.attempt > 1 || view.next().is_none() {
             let message = format!("change {stale} has no approval that a new plan could keep");
-            return Err(Error::refused("stale_plan", message).with_hint(view.next().unwrap_or("sprag plan".into())));
+            return Err(Error::refused("stale_plan", message)
+                .with_hint(view.next().unwrap_or("sprag plan".into())));
         }
         let lease = self.desk.lease(&old.stack, &format!("planning change {stale} anew"))?;
         let inputs = self.desk.vault(&old.stack, old.id()).inputs(&old, Some(&lease.fence()))?;
@@ -32,13 +37,20 @@ impl Site<'_> {
 
         let lines = Difference::lines(&old.plan, &draft.preview.detail.plan, true);
         let place = Place { replaces: lines.is_empty().then(|| stale.clone()), ..place };
-        let view = self.propose(draft, place, Wish { signer, expect: old.expect, portable: false })?;
+        let view =
+            self.propose(draft, place, Wish { signer, expect: old.expect, portable: false })?;
         if lines.is_empty() {
-            self.desk.note(format_args!("The effects are identical, so the approval of change {stale} carries over."));
+            self.desk.note(format_args!(
+                "The effects are identical, so the approval of change {stale} carries over."
+            ));
             return Ok((view, None));
         }
-        let message = format!("the new plan differs from change {stale}, which was approved:\n  {}", lines.join("\n  "));
-        let refusal = Error::refused("not_equivalent", message).with_hint(view.next().unwrap_or("sprag status".into()));
+        let message = format!(
+            "the new plan differs from change {stale}, which was approved:\n  {}",
+            lines.join("\n  ")
+        );
+        let refusal = Error::refused("not_equivalent", message)
+            .with_hint(view.next().unwrap_or("sprag status".into()));
         Ok((view, Some(refusal)))
     }
 }

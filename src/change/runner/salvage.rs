@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Desk, Site};
 use super::vault::Inputs;
+use super::{Desk, Site};
 use crate::change::controller::Piece;
 use crate::change::records::{Review, Runner};
 use crate::error::{Context, Error, Result};
@@ -46,7 +46,6 @@ impl Desk<'_> {
                 .with_hint("wait for that to end, or kill it; then run this again")
         })
     }
-
 }
 
 impl Site<'_> {
@@ -66,9 +65,17 @@ impl Site<'_> {
     }
 
     /// Frees the backend's lock if it is this attempt's, and otherwise refuses.
-    pub(super) fn free_lock(&self, review: &Review, runner: &Runner, facts: &[Fact]) -> Result<Option<String>> {
-        let Some(lock) = self.engine.lock(&self.location, &Arguments::default())? else { return Ok(None) };
-        let operation = if review.surgery.is_some() { LockOperation::Push } else { LockOperation::Apply };
+    pub(super) fn free_lock(
+        &self,
+        review: &Review,
+        runner: &Runner,
+        facts: &[Fact],
+    ) -> Result<Option<String>> {
+        let Some(lock) = self.engine.lock(&self.location, &Arguments::default())? else {
+            return Ok(None);
+        };
+        let operation =
+            if review.surgery.is_some() { LockOperation::Push } else { LockOperation::Apply };
         // The engine locks before it does anything.
         let first = facts.first().filter(|fact| fact.what != Happening::Closed);
         let latest = first.map_or(runner.at + LOCKS_WITHIN, |fact| fact.at);
@@ -99,13 +106,20 @@ impl Site<'_> {
     }
 
     /// Saves the state that the engine could not, unless that would lose someone else's work.
-    pub(super) fn push_errored(&self, review: &Review, inputs: &Inputs, fence: &Fence) -> Result<Option<String>> {
+    pub(super) fn push_errored(
+        &self,
+        review: &Review,
+        inputs: &Inputs,
+        fence: &Fence,
+    ) -> Result<Option<String>> {
         let vault = self.desk.vault(&review.stack, review.id());
         let errored = vault.get(Piece::Errored, Some(fence))?;
         let Some(content) = errored.filter(|content| !content.is_empty()) else { return Ok(None) };
         let kept = self.desk.backup_file(&review.change, "-errored")?;
         let note = match (self.open_errored(&content)?, self.state()?) {
-            (Some(mut errored), current) if errored.supersedes(&current, &inputs.before, review.effects(), &inputs.key) => {
+            (Some(mut errored), current)
+                if errored.supersedes(&current, &inputs.before, review.effects(), &inputs.key) =>
+            {
                 files::replace(&self.desk.backup_file(&review.change, "")?, &current.to_bytes()?)?;
                 errored.succeed(&current)?;
                 self.engine.push(&errored, &self.arguments)?;
@@ -113,8 +127,12 @@ impl Site<'_> {
             }
             (errored, _) => {
                 files::replace(&kept, &content)?;
-                let why = if errored.is_some() { "the state has other work since" } else { "it is torn" };
-                format!("Did not push errored.tfstate, since {why}. It is kept as {}.", kept.display())
+                let why =
+                    if errored.is_some() { "the state has other work since" } else { "it is torn" };
+                format!(
+                    "Did not push errored.tfstate, since {why}. It is kept as {}.",
+                    kept.display()
+                )
             }
         };
         vault.share(Piece::Errored, &[])?;
@@ -125,7 +143,11 @@ impl Site<'_> {
         match State::parse(content) {
             // `state push` cannot read an encrypted one.
             Ok(state) if state.is_encrypted() => {
-                let scratch = Scratch::new(&self.engine, &self.location.workspace, &self.desk.scratch_dir()?)?;
+                let scratch = Scratch::new(
+                    &self.engine,
+                    &self.location.workspace,
+                    &self.desk.scratch_dir()?,
+                )?;
                 scratch.decrypt(content).map(Some)
             }
             state => Ok(state.ok()),

@@ -30,8 +30,14 @@ pub(crate) struct Leg {
 pub(crate) enum Progress {
     /// A stage before it has no receipt.
     Waiting,
-    Done { change: ChangeId, earlier: bool },
-    Stuck { change: Option<ChangeId>, error: Error },
+    Done {
+        change: ChangeId,
+        earlier: bool,
+    },
+    Stuck {
+        change: Option<ChangeId>,
+        error: Error,
+    },
 }
 
 /// A leg that an unfinished run has behind it, for as long as its inputs stay the same.
@@ -43,18 +49,27 @@ struct Passed {
 
 pub(super) fn legs(config: &Config<Settings>, arguments: &Arguments) -> Result<Vec<Leg>> {
     let mut legs = Vec::new();
-    for stage in order::topological("stage", config.settings.stage.clone(), |stage| (&stage.name, &stage.after))? {
+    for stage in order::topological("stage", config.settings.stage.clone(), |stage| {
+        (&stage.name, &stage.after)
+    })? {
         let is_glob = stage.dir.contains(['*', '?', '{']);
         let mut dirs = stage.dirs(&config.root)?;
-        dirs.retain(|dir| !is_glob || Module::read(dir).is_ok_and(|module| module.has_configuration));
+        dirs.retain(|dir| {
+            !is_glob || Module::read(dir).is_ok_and(|module| module.has_configuration)
+        });
         if dirs.is_empty() {
-            let message = format!("stage `{}`: `{}` matches no directory of a stack", stage.name, stage.dir);
-            return Err(Error::invalid("bad_config", message).with_hint("correct its `dir` in sprag.toml"));
+            let message =
+                format!("stage `{}`: `{}` matches no directory of a stack", stage.name, stage.dir);
+            return Err(
+                Error::invalid("bad_config", message).with_hint("correct its `dir` in sprag.toml")
+            );
         }
-        let own = Arguments::parse(&stage.args).map_err(|error| error.within(format_args!("stage `{}`", stage.name)))?;
+        let own = Arguments::parse(&stage.args)
+            .map_err(|error| error.within(format_args!("stage `{}`", stage.name)))?;
         for dir in dirs {
             let shown = dir.strip_prefix(&config.root).unwrap_or(&dir).display();
-            let label = if is_glob { format!("{} {shown}", stage.name) } else { stage.name.clone() };
+            let label =
+                if is_glob { format!("{} {shown}", stage.name) } else { stage.name.clone() };
             let (arguments, name) = (own.clone().then(arguments), stage.name.clone());
             let request = Request { dir, arguments, stage: Some(name.clone()), workspace: None };
             legs.push(Leg { stage: name, label, request, after: stage.after.clone() });
@@ -65,11 +80,17 @@ pub(super) fn legs(config: &Config<Settings>, arguments: &Arguments) -> Result<V
 
 impl Desk<'_> {
     /// Runs every stage that it can, `at_once` at a time.
-    pub(crate) fn run_stages(&self, request: &Request, approver: &Approver, at_once: usize) -> Result<Vec<(Leg, Progress)>> {
+    pub(crate) fn run_stages(
+        &self,
+        request: &Request,
+        approver: &Approver,
+        at_once: usize,
+    ) -> Result<Vec<(Leg, Progress)>> {
         let config = Settings::load(&request.dir)?;
         let legs = legs(&config, &request.arguments)?;
         if legs.is_empty() {
-            return Err(Error::invalid("no_stages", "sprag.toml lists no [[stage]]").with_hint("add one, or run `sprag apply`"));
+            return Err(Error::invalid("no_stages", "sprag.toml lists no [[stage]]")
+                .with_hint("add one, or run `sprag apply`"));
         }
         let root = Digest::of_bytes(config.root.as_os_str().as_encoded_bytes());
         let bookmark = self.home.dir("runs")?.join(format!("{}.json", root.prefix(16)));
@@ -81,7 +102,11 @@ impl Desk<'_> {
             let mut running = BTreeMap::<usize, Option<StackName>>::new();
             loop {
                 for (at, leg) in legs.iter().enumerate() {
-                    let before = || legs.iter().zip(&progress).filter(|(other, _)| leg.after.contains(&other.stage));
+                    let before = || {
+                        legs.iter()
+                            .zip(&progress)
+                            .filter(|(other, _)| leg.after.contains(&other.stage))
+                    };
                     let is_due = matches!(progress[at], Progress::Waiting)
                         && !running.contains_key(&at)
                         && before().all(|(_, progress)| matches!(progress, Progress::Done { .. }));
@@ -90,18 +115,27 @@ impl Desk<'_> {
                     }
                     // Slices of one stack take turns.
                     let stack = leg.request.known_stack().ok().flatten();
-                    if running.iter().any(|(other, its)| legs[*other].request.dir == leg.request.dir || its.is_some() && *its == stack) {
+                    if running.iter().any(|(other, its)| {
+                        legs[*other].request.dir == leg.request.dir
+                            || its.is_some() && *its == stack
+                    }) {
                         continue;
                     }
                     running.insert(at, stack);
                     // What a stage before it has changed since may matter to it.
-                    let undisturbed = before().all(|(_, progress)| matches!(progress, Progress::Done { earlier: true, .. }));
-                    let (sender, earlier) = (sender.clone(), passed.get(&leg.label).filter(|_| undisturbed).cloned());
+                    let undisturbed = before().all(|(_, progress)| {
+                        matches!(progress, Progress::Done { earlier: true, .. })
+                    });
+                    let (sender, earlier) =
+                        (sender.clone(), passed.get(&leg.label).filter(|_| undisturbed).cloned());
                     scope.spawn(move || sender.send((at, self.run_leg(leg, earlier, approver))));
                 }
-                let Some(Ok((at, result))) = (!running.is_empty()).then(|| results.recv()) else { return Ok(()) };
+                let Some(Ok((at, result))) = (!running.is_empty()).then(|| results.recv()) else {
+                    return Ok(());
+                };
                 running.remove(&at);
-                let (outcome, mark) = result.unwrap_or_else(|error| (Progress::Stuck { change: None, error }, None));
+                let (outcome, mark) =
+                    result.unwrap_or_else(|error| (Progress::Stuck { change: None, error }, None));
                 progress[at] = outcome;
                 passed.remove(&legs[at].label);
                 passed.extend(mark.map(|mark| (legs[at].label.clone(), mark)));
@@ -114,7 +148,12 @@ impl Desk<'_> {
         Ok(legs.into_iter().zip(progress).collect())
     }
 
-    fn run_leg(&self, leg: &Leg, earlier: Option<Passed>, approver: &Approver) -> Result<(Progress, Option<Passed>)> {
+    fn run_leg(
+        &self,
+        leg: &Leg,
+        earlier: Option<Passed>,
+        approver: &Approver,
+    ) -> Result<(Progress, Option<Passed>)> {
         let audience = &|notice| self.tell(Notice::Of(leg.label.clone(), Box::new(notice)));
         let desk = Desk { audience, ..*self };
         let mut site = Site::open(desk, leg.request.clone())?;
@@ -125,7 +164,10 @@ impl Desk<'_> {
         if let Some(passed) = earlier
             && passed.inputs == inputs(&site)?
         {
-            return Ok((Progress::Done { change: passed.change.clone(), earlier: true }, Some(passed)));
+            return Ok((
+                Progress::Done { change: passed.change.clone(), earlier: true },
+                Some(passed),
+            ));
         }
 
         let wish = Wish { signer: approver.signer, expect: None, portable: false };
@@ -133,12 +175,15 @@ impl Desk<'_> {
         // An empty plan is no receipt for an apply that ended without one.
         let overview = site.overview()?;
         let is_unfinished = |view: &View| {
-            view.change.stage == leg.request.stage && view.state().is_recoverable() && view.next().is_some()
+            view.change.stage == leg.request.stage
+                && view.state().is_recoverable()
+                && view.next().is_some()
         };
         if let Some(unfinished) = overview.views().find(is_unfinished)
             && self.view(&change)?.state() == State::Empty
         {
-            let recovery = Recovery { signer: approver.signer, imports: Vec::new(), runner_gone: false };
+            let recovery =
+                Recovery { signer: approver.signer, imports: Vec::new(), runner_gone: false };
             let recovered = desk.recover(leg.request.clone(), &unfinished, &recovery)?;
             (change, refusal) = (recovered.change, recovered.error);
         }

@@ -62,8 +62,11 @@ fn carry_out(desk: Desk, Order { of, request, fresh }: Order) -> Result<()> {
     site.keep_state_before(review, &cleared)?;
     let journal = site.open_journal(review)?;
     if interrupted() {
-        return Err(Error::refused("interrupted", "interrupted before the claim; nothing was changed")
-            .with_hint(format!("sprag apply {}", of.change)));
+        return Err(Error::refused(
+            "interrupted",
+            "interrupted before the claim; nothing was changed",
+        )
+        .with_hint(format!("sprag apply {}", of.change)));
     }
 
     let (nonce, runner) = (random_hex::<16>(), Runner::current());

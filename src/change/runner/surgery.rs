@@ -6,7 +6,9 @@ use super::preflight::Cleared;
 use super::recover::Inquest;
 use super::{Operation, Recovery, Site, Wish, both, verify};
 use crate::change::controller::{OpenStack, check_free};
-use crate::change::records::{self, ChangeId, Ending, Observed, Origin, Outcome, Review, Step, Surgery};
+use crate::change::records::{
+    self, ChangeId, Ending, Observed, Origin, Outcome, Review, Step, Surgery,
+};
 use crate::change::rules::expectation::Difference;
 use crate::change::status::View;
 use crate::error::{Error, Result};
@@ -29,7 +31,9 @@ impl Site<'_> {
     pub(crate) fn operate(&mut self, operation: &Operation, wish: Wish) -> Result<View> {
         let (overview, key) = self.desk.link.call(OpenStack { stack: self.stack.clone() })?;
         let mends = match overview.holder() {
-            Some(held) if held.state() == records::State::Applying || held.change.surgery.is_some() => {
+            Some(held)
+                if held.state() == records::State::Applying || held.change.surgery.is_some() =>
+            {
                 return check_free(&held).map(|()| held);
             }
             held => held.map(|held| held.change),
@@ -38,7 +42,8 @@ impl Site<'_> {
             // Until recovery has been, the engine may still run, or its unsaved state be unsecured.
             let (attempt, _) = crashed.last_claimed().unzip();
             if attempt.is_some_and(|attempt| attempt.ending.is_none()) {
-                let message = format!("change {} has crashed, and what it did is not yet known", crashed.id);
+                let message =
+                    format!("change {} has crashed, and what it did is not yet known", crashed.id);
                 return Err(Error::refused("stack_held", message)
                     .with_hint(format!("sprag recover {}, then run this again", crashed.id)));
             }
@@ -51,7 +56,10 @@ impl Site<'_> {
             site.conceal(current.secrets())?;
             let (edited, effects) = operation.perform(site, &current, &key)?;
             let mends = mends.as_ref().map(|change| change.id.clone());
-            site.try_edit(Edit { operation: operation.name().into(), current, edited, effects, mends }, &key)
+            site.try_edit(
+                Edit { operation: operation.name().into(), current, edited, effects, mends },
+                &key,
+            )
         })?;
         self.propose(draft, Place::first(overview.scene.stack.moves), wish)
     }
@@ -63,7 +71,10 @@ impl Site<'_> {
         let (mut seal, arguments) = (self.seal(key)?, self.arguments.settled());
         self.desk.note("Trying the edit on a copy of the state…");
         let undisturbed = DirLock::shared(self.dir())?;
-        let (version, before) = both(|| self.seal_engine(&mut seal, key), || self.preview(&self.engine, &arguments, key));
+        let (version, before) = both(
+            || self.seal_engine(&mut seal, key),
+            || self.preview(&self.engine, &arguments, key),
+        );
         drop(undisturbed);
         version?;
         // A state that is too broken to plan is the best of reasons for surgery.
@@ -74,7 +85,9 @@ impl Site<'_> {
 
         let copy = Scratch::new(&self.engine, &self.location.workspace, &self.desk.scratch_dir()?)?;
         edited.succeed(&current)?;
-        let trial = copy.load(&edited).and_then(|stored| Ok((stored, self.preview(&copy.engine, &arguments, key)?)));
+        let trial = copy
+            .load(&edited)
+            .and_then(|stored| Ok((stored, self.preview(&copy.engine, &arguments, key)?)));
         let (mut stored, mut trial) = trial.map_err(|error| {
             Error::refused("trial_failed", format!("with this edit, {error}"))
                 .with_hint("the real state is untouched; correct the edit, and run this again")
@@ -97,7 +110,10 @@ impl Site<'_> {
         let backup = self.desk.backup_file(&claimed.review().change, "")?;
         let mut notes = vec![format!("The state from before is kept as {}.", backup.display())];
         self.desk.note("Pushing the edited state…");
-        let pushed = self.engine.push(&edited, &self.arguments).inspect_err(|error| self.speak(&error.to_string()));
+        let pushed = self
+            .engine
+            .push(&edited, &self.arguments)
+            .inspect_err(|error| self.speak(&error.to_string()));
         let now = self.state()?;
         if now.mark(key).content == edited.mark(key).content {
             return self.verify_edit(claimed, &now, key, Origin::Apply, notes);
@@ -113,14 +129,26 @@ impl Site<'_> {
     }
 
     /// The real plan must equal the trial.
-    fn verify_edit(&self, claimed: &Claimed, now: &State, key: &DigestKey, origin: Origin, mut notes: Vec<String>) -> Result<Ending> {
+    fn verify_edit(
+        &self,
+        claimed: &Claimed,
+        now: &State,
+        key: &DigestKey,
+        origin: Origin,
+        mut notes: Vec<String>,
+    ) -> Result<Ending> {
         let review = claimed.review();
-        let mut observed = Observed { serial_before: review.state.serial, serial_after: now.serial(), ..Observed::default() };
+        let mut observed = Observed {
+            serial_before: review.state.serial,
+            serial_after: now.serial(),
+            ..Observed::default()
+        };
         self.desk.note("Verifying…");
         match self.preview(&self.engine, &self.arguments.settled(), key) {
             Ok(real) => {
                 let differences = Difference::between(&review.plan, &real.detail.plan, true);
-                observed.remaining = differences.iter().filter_map(|d| d.second.or(d.first).cloned()).collect();
+                observed.remaining =
+                    differences.iter().filter_map(|d| d.second.or(d.first).cloned()).collect();
                 observed.plan = Some(Digest::of_bytes(&real.artifact));
             }
             Err(error) => {
@@ -128,12 +156,19 @@ impl Site<'_> {
                 notes.push("The plan that should have equalled the trial failed.".into());
             }
         }
-        let steps = review.effects().iter().flat_map(|effect| effect.verbs().map(|verb| Step::recorded(&effect.address, verb)));
+        let steps = review
+            .effects()
+            .iter()
+            .flat_map(|effect| effect.verbs().map(|verb| Step::recorded(&effect.address, verb)));
         verify::judge(claimed, origin, observed, (steps.collect(), &now.inventory(key)), notes)
     }
 
     /// The push is atomic: the state is the edited one, the old one, or someone else's.
-    pub(super) fn recover_edit(&mut self, inquest: &mut Inquest, recovery: &Recovery) -> Result<()> {
+    pub(super) fn recover_edit(
+        &mut self,
+        inquest: &mut Inquest,
+        recovery: &Recovery,
+    ) -> Result<()> {
         let (review, key) = (inquest.claimed.review().clone(), &inquest.inputs.key.clone());
         let vault = self.desk.vault(&review.stack, review.id());
         let edited = State::parse(&vault.plan(&review, Some(&inquest.fence()))?)?;
@@ -142,12 +177,19 @@ impl Site<'_> {
         if content == edited.mark(key).content {
             let _undisturbed = DirLock::shared(self.dir())?;
             let notes = std::mem::take(&mut inquest.notes);
-            let ending = self.verify_edit(&inquest.claimed, &current, key, Origin::Verification, notes)?;
+            let ending =
+                self.verify_edit(&inquest.claimed, &current, key, Origin::Verification, notes)?;
             return inquest.conclude(self.desk, ending);
         }
-        let Some(Surgery { operation, edits, mends, .. }) = review.surgery.filter(|_| content == review.state.content) else {
-            inquest.notes.push("The state is neither the old one nor the edited one: other work has followed.".into());
-            let ending = Ending::new(records::State::Failed, Vec::new(), std::mem::take(&mut inquest.notes));
+        let Some(Surgery { operation, edits, mends, .. }) =
+            review.surgery.filter(|_| content == review.state.content)
+        else {
+            inquest.notes.push(
+                "The state is neither the old one nor the edited one: other work has followed."
+                    .into(),
+            );
+            let ending =
+                Ending::new(records::State::Failed, Vec::new(), std::mem::take(&mut inquest.notes));
             return inquest.conclude(self.desk, ending);
         };
         let undone = |effect: &Effect| {
@@ -155,32 +197,47 @@ impl Site<'_> {
             Some(Step { outcome: Outcome::NotStarted, ..Step::recorded(&effect.address, verb) })
         };
         inquest.record(self.desk, edits.iter().filter_map(undone).collect())?;
-        let draft = self.try_edit(Edit { operation, current, edited, effects: edits, mends }, key)?;
+        let draft =
+            self.try_edit(Edit { operation, current, edited, effects: edits, mends }, key)?;
         self.seal_residual(inquest, draft, recovery)
     }
 }
 
 /// Refuses an edited state that changes more than its review says.
-pub(super) fn check_edits(review: &Review, current: &State, edited: &State, key: &DigestKey) -> Result<()> {
+pub(super) fn check_edits(
+    review: &Review,
+    current: &State,
+    edited: &State,
+    key: &DigestKey,
+) -> Result<()> {
     let is_stated = |found: &Effect| {
         review.effects().iter().any(|stated| {
             let here = stated.address.normalised() == found.address;
             match found.action {
                 Action::Forget => {
                     here && (stated.does(Verb::Forget) || stated.does(Verb::Delete))
-                        || stated.moved_from.as_ref().is_some_and(|from| from.normalised() == found.address)
+                        || stated
+                            .moved_from
+                            .as_ref()
+                            .is_some_and(|from| from.normalised() == found.address)
                 }
                 _ => here,
             }
         })
     };
     let found = current.inventory(key).edits_to(&edited.inventory(key));
-    let unstated = some_of(found.iter().filter(|found| !is_stated(found)).map(|found| &found.address));
+    let unstated =
+        some_of(found.iter().filter(|found| !is_stated(found)).map(|found| &found.address));
     let why = match () {
         () if !unstated.is_empty() => format!("also changes {unstated}"),
-        () if edited.serial() != current.serial().saturating_add(1) => "is not the very next one".into(),
+        () if edited.serial() != current.serial().saturating_add(1) => {
+            "is not the very next one".into()
+        }
         () => return Ok(()),
     };
-    Err(Error::refused("review_mismatch", format!("the edited state of change {} {why}", review.change))
-        .with_hint("make the edit again"))
+    Err(Error::refused(
+        "review_mismatch",
+        format!("the edited state of change {} {why}", review.change),
+    )
+    .with_hint("make the edit again"))
 }

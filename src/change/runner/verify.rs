@@ -26,7 +26,8 @@ impl Site<'_> {
         if self.secure_errored(review, &claimed.runner)? {
             notes.push("The engine could not save its state. Sprag has secured its copy.".into());
         }
-        let read_state = |site: &Self| site.state().map(|s| (s.serial(), s.inventory(key), s.secrets()));
+        let read_state =
+            |site: &Self| site.state().map(|s| (s.serial(), s.inventory(key), s.secrets()));
         // Readback may wait for the world to settle, and must not print a new secret.
         let has_readback = review.gates_at(When::Readback).next().is_some();
         let (state, mut replanned) = both(
@@ -39,7 +40,11 @@ impl Site<'_> {
                 self.speak(&error.to_string());
                 notes.push("The state could not be read afterwards.".into());
                 let steps = self.scrubbed(trail.steps(&trail.last_inventory()));
-                return self.without_receipt(review, facts, Ending::new(State::Unverified, steps, notes));
+                return self.without_receipt(
+                    review,
+                    facts,
+                    Ending::new(State::Unverified, steps, notes),
+                );
             }
         };
         self.conceal(secrets)?;

@@ -119,7 +119,8 @@ impl Site<'_> {
             // A second interrupt would make the engine abandon its running calls.
             if status.is_none() && stopped.is_none() {
                 session::signal(engine.id(), Signal::INT);
-                self.desk.note("Stopping: the engine finishes its running calls and saves the state.");
+                self.desk
+                    .note("Stopping: the engine finishes its running calls and saves the state.");
                 stopped = Some(why);
             }
             status

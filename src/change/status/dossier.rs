@@ -21,7 +21,8 @@ pub(crate) struct Dossier {
 
 impl Dossier {
     pub(crate) fn new(view: View, records: Vec<Record>) -> Result<Self> {
-        let (mut sealed, mut ending, mut gates, mut reason) = (None, None::<Ending>, Vec::new(), None);
+        let (mut sealed, mut ending, mut gates, mut reason) =
+            (None, None::<Ending>, Vec::new(), None);
         for record in records {
             let is_latest = record.generation == view.change.latest.sealed.generation;
             if record.kind == "sealed" && !is_latest {
@@ -35,9 +36,12 @@ impl Dossier {
                 Event::Claimed { .. } => ending = None,
                 Event::Ended { ending: mut newer, .. } => {
                     let earlier = ending.iter().flat_map(|earlier| &earlier.notes);
-                    let kept: Vec<_> = earlier.filter(|note| !newer.notes.contains(note)).cloned().collect();
+                    let kept: Vec<_> =
+                        earlier.filter(|note| !newer.notes.contains(note)).cloned().collect();
                     newer.notes.splice(..0, kept);
-                    gates.extend(newer.observed().into_iter().flat_map(|seen| seen.readback.clone()));
+                    gates.extend(
+                        newer.observed().into_iter().flat_map(|seen| seen.readback.clone()),
+                    );
                     ending = Some(*newer);
                 }
                 Event::GateRan { run, .. } => gates.push(run),
@@ -45,7 +49,8 @@ impl Dossier {
                 _ => {}
             }
         }
-        let (signed, judgement) = sealed.ok_or_else(|| Error::failed("bad_store", "a change has no review"))?;
+        let (signed, judgement) =
+            sealed.ok_or_else(|| Error::failed("bad_store", "a change has no review"))?;
         Ok(Self { view, signed, judgement, ending, gates, reason })
     }
 
@@ -65,24 +70,44 @@ impl Dossier {
         let attempt = &view.change.latest;
         if attempt.stopped && view.state() != State::Abandoned {
             let findings = some_of(self.judgement.findings.iter().map(|finding| &finding.message));
-            let again = if attempt.number == 1 { "plan again" } else { "run `sprag recover` again" };
-            return Some(Error::refused("stopped", format!("change {id} is stopped: {findings}"))
-                .with_hint(format!("mend that, then {again}")));
+            let again =
+                if attempt.number == 1 { "plan again" } else { "run `sprag recover` again" };
+            return Some(
+                Error::refused("stopped", format!("change {id} is stopped: {findings}"))
+                    .with_hint(format!("mend that, then {again}")),
+            );
         }
         let (code, why, hint) = match view.state() {
             State::Verified | State::Empty => return None,
             State::Sealed | State::Approved if attempt.number > 1 => {
                 let yes = format!("sprag apply {id} --yes{}", Kind::flag(&attempt.needs));
-                let hint = if view.state() == State::Sealed { format!("`{next}` and then `sprag apply {id}`; or `{yes}`") } else { next };
+                let hint = if view.state() == State::Sealed {
+                    format!("`{next}` and then `sprag apply {id}`; or `{yes}`")
+                } else {
+                    next
+                };
                 ("residual", "is not finished: its residual is sealed, and awaits its apply", hint)
             }
-            State::Failed if view.change.surgery.is_some() => ("failed", "failed", "make the edit again".into()),
-            State::Failed => ("failed", "failed; the state tells what was done", "mend the cause, then `sprag apply`".into()),
-            State::Unconverged => ("unconverged", "was applied, and did not pass verification", next),
-            State::Unverified => ("unverified", "is unverified: the state may not tell the truth", next),
-            _ => return Some(view.obstacle().unwrap_or_else(|| {
-                Error::refused("not_applied", format!("change {id} is not applied")).with_hint(next)
-            })),
+            State::Failed if view.change.surgery.is_some() => {
+                ("failed", "failed", "make the edit again".into())
+            }
+            State::Failed => (
+                "failed",
+                "failed; the state tells what was done",
+                "mend the cause, then `sprag apply`".into(),
+            ),
+            State::Unconverged => {
+                ("unconverged", "was applied, and did not pass verification", next)
+            }
+            State::Unverified => {
+                ("unverified", "is unverified: the state may not tell the truth", next)
+            }
+            _ => {
+                return Some(view.obstacle().unwrap_or_else(|| {
+                    Error::refused("not_applied", format!("change {id} is not applied"))
+                        .with_hint(next)
+                }));
+            }
         };
         Some(Error::unverified(code, format!("change {id} {why}")).with_hint(hint))
     }

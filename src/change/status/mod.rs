@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use change::{Attempt, Change, Consent};
 pub(crate) use dossier::Dossier;
-pub(crate) use stack::{GateNote, Stack};
+pub(crate) use stack::Stack;
 
 use super::records::{AttemptId, Kind, State};
 use crate::error::Error;

@@ -63,7 +63,8 @@ fn ask(dossier: &Dossier) -> bool {
     let _turn = TURN.lock();
     present(dossier);
     let needs = &dossier.judgement.needs;
-    let allowing = if needs.is_empty() { String::new() } else { format!(", allowing {}", Kind::list(needs)) };
+    let allowing =
+        if needs.is_empty() { String::new() } else { format!(", allowing {}", Kind::list(needs)) };
     let _ = write!(std::io::stderr(), "Approve and apply this{allowing}? Only `yes` does: ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer).is_ok() && answer.trim().eq_ignore_ascii_case("yes")
@@ -75,7 +76,10 @@ pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
     let approver = &args.approval.approver(signer);
     let Some(id) = args.id.as_deref() else {
         let wish = Wish { signer, expect, portable: false };
-        return render::settled(desk, Site::open(desk, request)?.plan_and_apply(approver, wish, args.replan)?);
+        return render::settled(
+            desk,
+            Site::open(desk, request)?.plan_and_apply(approver, wish, args.replan)?,
+        );
     };
     let view = match as_bundle(Some(id)) {
         Some(file) => desk.admit(&Bundle::read(desk, file, key.key.as_deref())?)?,
@@ -92,7 +96,10 @@ pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
 fn unmet(desk: Desk, view: &View, counts: Counts) -> Result<Option<Error>> {
     let plan = desk.review(&view.change.latest)?.statement.plan;
     let finding = expectation::check(&plan, counts, None, "the expectation");
-    Ok(finding.map(|finding| Error::refused("stopped", finding.message).with_hint(format!("sprag show {}", view.change.id))))
+    Ok(finding.map(|finding| {
+        Error::refused("stopped", finding.message)
+            .with_hint(format!("sprag show {}", view.change.id))
+    }))
 }
 
 pub(super) fn destroy(args: ApprovalArgs, context: &Context, desk: Desk) -> Result<Report> {

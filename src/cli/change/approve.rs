@@ -53,8 +53,11 @@ pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
     let dossier = desk.dossier(&view.change.id)?;
     let (mut text, mut json) = (render::review(&dossier, render::LISTED), render::json(&dossier));
     if refusal.is_none() {
-        let shortfall = desk.link.call(Tally { of: view.id() })?.map(|shortfall| shortfall.to_string());
-        text += &shortfall.as_ref().map_or("\nSigned.".into(), |shortfall| format!("\nSigned; {shortfall}."));
+        let shortfall =
+            desk.link.call(Tally { of: view.id() })?.map(|shortfall| shortfall.to_string());
+        text += &shortfall
+            .as_ref()
+            .map_or("\nSigned.".into(), |shortfall| format!("\nSigned; {shortfall}."));
         text = render::with_next(text, &dossier.view);
         json["shortfall"] = json!(shortfall);
     }

@@ -28,7 +28,9 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> Result<Report> {
-    let protect = Patterns::new(Settings::load(&context.dir()?)?.settings.protect.into_iter().chain(args.protect))?;
+    let protect = Patterns::new(
+        Settings::load(&context.dir()?)?.settings.protect.into_iter().chain(args.protect),
+    )?;
     let too_large = args.file.metadata().is_ok_and(|file| file.len() > Plan::LIMIT_MIB << 20);
     let plan = if too_large { Err(Plan::too_large()) } else { Plan::read(text::open(&args.file)?) };
     let plan = plan.map_err(|error| error.within(args.file.display()))?;
@@ -36,16 +38,26 @@ pub(super) fn run(args: Args, context: &Context) -> Result<Report> {
 
     let text = match args.format {
         _ if context.json => String::new(),
-        Format::Text => render::plan(&plan, render::LISTED).trim_start_matches('\n').to_owned() + &render::judgement(&judgement, render::LISTED),
-        Format::Markdown => {
-            Comment { title: "Plan".into(), plan: &plan, judgement: &judgement, edits: &[], gates: Vec::new(), next: None }.render()
+        Format::Text => {
+            render::plan(&plan, render::LISTED).trim_start_matches('\n').to_owned()
+                + &render::judgement(&judgement, render::LISTED)
         }
+        Format::Markdown => Comment {
+            title: "Plan".into(),
+            plan: &plan,
+            judgement: &judgement,
+            edits: &[],
+            gates: Vec::new(),
+            next: None,
+        }
+        .render(),
     };
     let json = json!({
         "counts": plan.counts(), "empty": plan.is_empty(), "verdict": judgement.verdict(),
         "findings": judgement.findings, "needs": judgement.needs,
     });
     let findings = some_of(judgement.findings.iter().map(|finding| &finding.message));
-    let stop = Error::refused("stopped", &findings).with_hint("mend the configuration, and plan again");
+    let stop =
+        Error::refused("stopped", &findings).with_hint("mend the configuration, and plan again");
     Ok(Report::new(json, text).failing((!findings.is_empty()).then_some(stop)))
 }

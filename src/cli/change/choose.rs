@@ -15,12 +15,20 @@ pub(super) fn stack(desk: Desk, request: &Request) -> Result<StackName> {
 pub(super) fn current(desk: Desk, request: &Request, overview: &Overview) -> Option<View> {
     let views: Vec<_> = overview.views().collect();
     if let Some(holder) = overview.holder() {
-        let mends = |view: &&View| view.change.mends.as_ref() == Some(&holder.change.id) && view.state().is_live();
+        let mends = |view: &&View| {
+            view.change.mends.as_ref() == Some(&holder.change.id) && view.state().is_live()
+        };
         return Some(views.iter().find(mends).cloned().unwrap_or(holder));
     }
     // A viewer, or a laptop with no engine, cannot tell, and gets the latest.
-    let checkout = (views.len() > 1).then(|| Site::open(desk, request.clone())?.checkout()).and_then(Result::ok);
-    views.iter().find(|view| Some(&view.change.latest.checkout) == checkout.as_ref()).or(views.first()).cloned()
+    let checkout = (views.len() > 1)
+        .then(|| Site::open(desk, request.clone())?.checkout())
+        .and_then(Result::ok);
+    views
+        .iter()
+        .find(|view| Some(&view.change.latest.checkout) == checkout.as_ref())
+        .or(views.first())
+        .cloned()
 }
 
 /// For a command that signs or closes something: it never reaches beyond this stack.
@@ -48,7 +56,9 @@ pub(super) fn claimed(desk: Desk, request: &Request, id: Option<&str>) -> Result
         return desk.view(id).map(Some);
     }
     let overview = desk.link.call(LookAtStack { stack: stack(desk, request)? })?;
-    Ok(overview.holder().or_else(|| overview.views().find(|view| view.change.last_claimed().is_some())))
+    Ok(overview
+        .holder()
+        .or_else(|| overview.views().find(|view| view.change.last_claimed().is_some())))
 }
 
 pub(super) fn none_yet(of: &str) -> Error {

@@ -27,7 +27,8 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
         let refusal = drifted(Vec::from_iter(drift.drifted.then_some(&drift.stack)));
         return Ok(Report::new(to_json(&drift), to_text(&drift)).failing(refusal));
     }
-    let (mut text, mut entries, mut moved, mut failure) = (String::new(), Vec::new(), Vec::new(), None);
+    let (mut text, mut entries, mut moved, mut failure) =
+        (String::new(), Vec::new(), Vec::new(), None);
     for request in desk.all_stacks(&request)? {
         let dir = request.dir.display().to_string();
         match Site::open(desk, request).and_then(|mut site| site.drift()) {
@@ -65,7 +66,8 @@ fn to_json(Drift { stack, plan, drifted, tolerated }: &Drift) -> Value {
 fn to_text(Drift { stack, plan, tolerated, .. }: &Drift) -> String {
     let mut text = format!("Stack {}\n", inert(stack));
     if !plan.drift.is_empty() {
-        let _ = write!(text, "Done outside the engine:\n{}", render::effects(&plan.drift, usize::MAX));
+        let _ =
+            write!(text, "Done outside the engine:\n{}", render::effects(&plan.drift, usize::MAX));
     }
     if !tolerated.is_empty() {
         let _ = writeln!(text, "Tolerated: {}.", inert(&some_of(tolerated)));

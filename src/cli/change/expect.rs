@@ -36,7 +36,13 @@ pub(in crate::cli) struct FreezeArgs {
 #[derive(clap::Args)]
 pub(in crate::cli) struct ThawArgs {
     /// The reason, for the record
-    #[arg(long, value_name = "TEXT", default_value = "no reason given", hide_default_value = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        default_value = "no reason given",
+        hide_default_value = true,
+        allow_hyphen_values = true
+    )]
     pub(super) why: String,
 }
 
@@ -61,6 +67,7 @@ pub(super) fn freeze(frozen: bool, why: String, context: &Context, desk: Desk) -
 
 fn report(Scene { stack, .. }: &Scene) -> Report {
     let standing = Some(status::standing(stack)).filter(|text| !text.is_empty());
-    let standing = standing.unwrap_or_else(|| "It is not frozen, and no expectation stands.".to_owned());
+    let standing =
+        standing.unwrap_or_else(|| "It is not frozen, and no expectation stands.".to_owned());
     Report::new(status::standing_json(stack), format!("Stack {}\n{standing}", inert(&stack.name)))
 }

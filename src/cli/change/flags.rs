@@ -7,7 +7,8 @@ use crate::cli::Context;
 use crate::error::Result;
 use crate::tofu::{Arguments, Flag};
 
-const COMMANDS_WITH_ENGINE_FLAGS: [&str; 7] = ["plan", "apply", "destroy", "recover", "state", "run", "drift"];
+const COMMANDS_WITH_ENGINE_FLAGS: [&str; 7] =
+    ["plan", "apply", "destroy", "recover", "state", "run", "drift"];
 
 /// Flags of sprag's own that the engine spells with one dash.
 const SHARED: [&str; 7] = ["json", "chdir", "out", "detailed-exitcode", "help", "version", "yes"];
@@ -27,7 +28,11 @@ pub(super) struct EngineArgs {
 
 impl EngineArgs {
     pub(super) fn request(&self, context: &Context) -> Result<Request> {
-        Ok(Request { dir: context.dir()?, arguments: Arguments::parse(&self.flags)?, ..Request::default() })
+        Ok(Request {
+            dir: context.dir()?,
+            arguments: Arguments::parse(&self.flags)?,
+            ..Request::default()
+        })
     }
 }
 
@@ -44,7 +49,8 @@ pub(in crate::cli) fn respell(words: impl IntoIterator<Item = OsString>) -> Vec<
     while let Some(word) = words.next() {
         let text = word.to_str().unwrap_or_default();
         let bare = text.trim_start_matches('-');
-        let (name, value) = bare.split_once('=').map_or((bare, None), |(name, value)| (name, Some(value)));
+        let (name, value) =
+            bare.split_once('=').map_or((bare, None), |(name, value)| (name, Some(value)));
         match (bare.len() < text.len(), Flag::named(name)) {
             (false, _) if in_command => respelt.push(word),
             (false, _) => {
@@ -54,17 +60,26 @@ pub(in crate::cli) fn respell(words: impl IntoIterator<Item = OsString>) -> Vec<
                     respelt.extend(words.by_ref());
                 }
             }
-            _ if matches!(text, "-C" | "--chdir" | "-chdir") => respelt.extend(["-C".into()].into_iter().chain(words.next())),
+            _ if matches!(text, "-C" | "--chdir" | "-chdir") => {
+                respelt.extend(["-C".into()].into_iter().chain(words.next()))
+            }
             _ if SHARED.contains(&name) => respelt.push(format!("--{bare}").into()),
             _ if !in_command => respelt.push(word),
             _ if text == "--" => {}
-            _ if name == "auto-approve" => respelt.extend((value != Some("false")).then(|| "--yes".into())),
+            _ if name == "auto-approve" => {
+                respelt.extend((value != Some("false")).then(|| "--yes".into()))
+            }
             (_, Some((_, true))) if value.is_none() => {
                 respelt.push(format!("--engine-flag={text}").into());
-                respelt.extend(words.next().map(|value| OsString::from_iter(["--engine-flag=".into(), value])));
+                respelt.extend(
+                    words.next().map(|value| OsString::from_iter(["--engine-flag=".into(), value])),
+                );
             }
             // One that is unknown is then refused by its name, and not as a row of short flags.
-            (_, known) if known.is_some() || text.len() - bare.len() == 1 && name.len() > 1 && !name.starts_with('C') => {
+            (_, known)
+                if known.is_some()
+                    || text.len() - bare.len() == 1 && name.len() > 1 && !name.starts_with('C') =>
+            {
                 respelt.push(format!("--engine-flag={text}").into());
             }
             _ => respelt.push(word),

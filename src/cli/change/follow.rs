@@ -23,7 +23,8 @@ pub(in crate::cli) struct Args {
 
 fn chosen(args: &Args, context: &Context, desk: Desk) -> Result<View> {
     let request = flags::here(context)?;
-    choose::claimed(desk, &request, args.id.as_deref())?.map_or_else(|| choose::change(desk, &request, None), Ok)
+    choose::claimed(desk, &request, args.id.as_deref())?
+        .map_or_else(|| choose::change(desk, &request, None), Ok)
 }
 
 pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> {
@@ -36,11 +37,15 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
 pub(super) fn cancel(args: &Args, context: &Context, desk: Desk) -> Result<Report> {
     let view = desk.link.call(AskCancel { change: chosen(args, context, desk)?.change.id })?;
     let running = view.state() == State::Applying;
-    let said = if running { "Asked the apply to stop." } else { "No apply of this change is running." };
+    let said =
+        if running { "Asked the apply to stop." } else { "No apply of this change is running." };
     (desk.audience)(Notice::Note(said.into()));
     watch(desk, &view)?;
     let dossier = desk.dossier(&view.change.id)?;
-    Ok(Report::new(render::json(&dossier), render::with_next(render::outcome(&dossier, render::LISTED), &dossier.view)))
+    Ok(Report::new(
+        render::json(&dossier),
+        render::with_next(render::outcome(&dossier, render::LISTED), &dossier.view),
+    ))
 }
 
 fn watch(desk: Desk, view: &View) -> Result<()> {
@@ -57,7 +62,8 @@ fn watch(desk: Desk, view: &View) -> Result<()> {
         std::thread::sleep(BETWEEN_LOOKS);
         running = desk.view(&view.change.id).map_or(true, |now| now.state() == State::Applying);
     }
-    let speech = desk.engine_speech(&view.change.stack, view.id()).filter(|speech| !speech.is_empty());
+    let speech =
+        desk.engine_speech(&view.change.stack, view.id()).filter(|speech| !speech.is_empty());
     speech.into_iter().for_each(|speech| (desk.audience)(Notice::Speech(speech)));
     Ok(())
 }

@@ -19,7 +19,9 @@ pub(in crate::cli) enum Command {
     #[command(after_help = "Example:\n  sprag gate list")]
     List,
     /// Close a ruling gate with a signed decision, until the next change is verified
-    #[command(after_help = "Example:\n  sprag gate rule window --decision 'Go ahead: the owners agreed'")]
+    #[command(
+        after_help = "Example:\n  sprag gate rule window --decision 'Go ahead: the owners agreed'"
+    )]
     Rule {
         /// The gate
         name: String,
@@ -35,8 +37,12 @@ pub(super) fn run(command: Command, context: &Context, desk: Desk) -> Result<Rep
     let request = flags::here(context)?;
     let all = Settings::load(&request.dir)?.rules(&request.dir, None)?.gates;
     let scene = match command {
-        Command::List => desk.link.call(LookAtStack { stack: choose::stack(desk, &request)? })?.scene,
-        Command::Rule { name, decision, key } => Site::open(desk, request)?.rule(&name, decision, &key.signer(context)?)?,
+        Command::List => {
+            desk.link.call(LookAtStack { stack: choose::stack(desk, &request)? })?.scene
+        }
+        Command::Rule { name, decision, key } => {
+            Site::open(desk, request)?.rule(&name, decision, &key.signer(context)?)?
+        }
     };
     Ok(report(&all, &scene.stack))
 }
@@ -55,7 +61,13 @@ fn report(all: &[Gate], stack: &Stack) -> Report {
             "evidence": evidence, "record": note.map(|note| &note.record),
             "decision": note.filter(|_| gate.ruling).map(|note| &note.summary),
         }));
-        rows.push([gate.name.clone(), gate.owner.clone().unwrap_or_default(), status.to_string(), when, evidence.unwrap_or_default()]);
+        rows.push([
+            gate.name.clone(),
+            gate.owner.clone().unwrap_or_default(),
+            status.to_string(),
+            when,
+            evidence.unwrap_or_default(),
+        ]);
     }
     let text = match rows.is_empty() {
         true => "sprag.toml defines no [[gate]] for this stack.".to_owned(),

@@ -25,8 +25,10 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
     let records = match (&args.id, flags::here(context)?.known_stack()?) {
         (Some(id), _) => desk.link.call(ReadChange { id: desk.view(id)?.change.id })?.1,
         (None, Some(stack)) => {
-            let (subject, last) = (stack.subject(), desk.link.call(LookAtStack { stack })?.scene.stack.generation);
-            let (mut records, mut after) = (Vec::<Record>::new(), (last - i64::from(args.limit)).max(0));
+            let (subject, last) =
+                (stack.subject(), desk.link.call(LookAtStack { stack })?.scene.stack.generation);
+            let (mut records, mut after) =
+                (Vec::<Record>::new(), (last - i64::from(args.limit)).max(0));
             while after < last {
                 records.extend(desk.link.call(ListRecords { subject: subject.clone(), after })?);
                 after = records.last().map_or(last, |record| record.generation.max(after + 1));
@@ -34,7 +36,10 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
             records
         }
         (None, None) => {
-            let latest = desk.link.call(ListChanges { limit: Some(args.limit.into()), ..Default::default() })?.items;
+            let latest = desk
+                .link
+                .call(ListChanges { limit: Some(args.limit.into()), ..Default::default() })?
+                .items;
             let json = json!({ "records": [], "changes": Value::from_iter(latest.iter().map(render::summary)) });
             return Ok(Report::new(json, status::changes(latest.into_iter())));
         }
@@ -46,7 +51,12 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
         let (at, actor) = (at.to_string(), actor.clone());
         let event: Event = record.into_event()?;
         (entry["change"], entry["summary"]) = (json!(event.change()), json!(describe(&event)));
-        rows.push([at, event.change().map(ToString::to_string).unwrap_or_default(), actor, describe(&event)]);
+        rows.push([
+            at,
+            event.change().map(ToString::to_string).unwrap_or_default(),
+            actor,
+            describe(&event),
+        ]);
         entries.push(entry);
     }
     Ok(Report::new(json!({ "records": entries }), table(["TIME", "CHANGE", "BY", "WHAT"], rows)))
@@ -56,22 +66,34 @@ fn describe(event: &Event) -> String {
     match event {
         Event::Sealed { review, judgement, .. } => {
             let review = &review.statement;
-            let what = review.surgery.as_ref().map_or(format!("attempt {}", review.attempt), |s| s.operation.clone());
+            let what = review
+                .surgery
+                .as_ref()
+                .map_or(format!("attempt {}", review.attempt), |s| s.operation.clone());
             format!("sealed {what}: {}, {}", review.plan.counts(), judgement.verdict())
         }
-        Event::Approved { approval, approver, .. } => format!("approved by {}{}", approver.name, Kind::flag(&approval.statement.allow)),
+        Event::Approved { approval, approver, .. } => {
+            format!("approved by {}{}", approver.name, Kind::flag(&approval.statement.allow))
+        }
         Event::Voided { why, .. } => format!("stale: {why}"),
-        Event::Claimed { of, runner, .. } => format!("attempt {} claimed by {}", of.attempt, runner.who),
+        Event::Claimed { of, runner, .. } => {
+            format!("attempt {} claimed by {}", of.attempt, runner.who)
+        }
         Event::CancelAsked { .. } => "asked to cancel".into(),
         Event::RecoveryBegan { runner_gone: None, .. } => "recovery began".into(),
-        Event::RecoveryBegan { .. } => "recovery began, on the signed word that the runner is gone".into(),
+        Event::RecoveryBegan { .. } => {
+            "recovery began, on the signed word that the runner is gone".into()
+        }
         Event::Ended { of, ending } => format!("attempt {} {}", of.attempt, ending.state),
         Event::Abandoned { reason, .. } => format!("abandoned: {reason}"),
         Event::Closed { .. } => "closed".into(),
         Event::GateRan { run, .. } => {
             format!("gate `{}` {}", run.gate, if run.evidence.passed { "passed" } else { "failed" })
         }
-        Event::Ruled { ruling, ruler } => format!("gate `{}` ruled by {}: {}", ruling.statement.gate, ruler.name, ruling.statement.decision),
+        Event::Ruled { ruling, ruler } => format!(
+            "gate `{}` ruled by {}: {}",
+            ruling.statement.gate, ruler.name, ruling.statement.decision
+        ),
         Event::Expected { counts, why, .. } => format!("expects {counts}: {why}"),
         Event::ExpectationCleared { why } => format!("expectation cleared: {why}"),
         Event::Frozen { why } => format!("frozen: {why}"),

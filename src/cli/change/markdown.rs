@@ -38,7 +38,8 @@ impl Comment<'_> {
     pub(super) fn render(&self) -> String {
         let (plan, judgement) = (self.plan, self.judgement);
         let verdict = if judgement.findings.is_empty() { "Pass" } else { "STOP" };
-        let counts = if plan.is_empty() { "no changes".to_owned() } else { plan.counts().sentence() };
+        let counts =
+            if plan.is_empty() { "no changes".to_owned() } else { plan.counts().sentence() };
         let mut text = format!("### {}\n\n**{verdict}**: {counts}.", self.title);
         if !judgement.needs.is_empty() {
             let _ = write!(text, " Approval needs `--allow {}`.", Kind::list(&judgement.needs));
@@ -53,19 +54,42 @@ impl Comment<'_> {
         section(&mut text, "Findings", "line", SECTION_BYTES, findings.chain(cautions));
         let gates = self.gates.iter().map(|(name, status)| format!("- {}: {status}", code(name)));
         section(&mut text, "Gates", "gate", SECTION_BYTES, gates);
-        section(&mut text, "Edits to the state", "edit", SECTION_BYTES, self.edits.iter().map(item));
-        section(&mut text, "Resources", "resource", MOST_BYTES, plan.by_danger().into_iter().map(item));
+        section(
+            &mut text,
+            "Edits to the state",
+            "edit",
+            SECTION_BYTES,
+            self.edits.iter().map(item),
+        );
+        section(
+            &mut text,
+            "Resources",
+            "resource",
+            MOST_BYTES,
+            plan.by_danger().into_iter().map(item),
+        );
         let drift = plan.drift.iter().filter(|_| plan.records_drift);
         section(&mut text, "Drift to record", "resource", MOST_BYTES, drift.map(item));
-        let invocations = plan.invocations.iter().map(|action| format!("- **invoke** {}", code(action)));
+        let invocations =
+            plan.invocations.iter().map(|action| format!("- **invoke** {}", code(action)));
         section(&mut text, "Actions", "action", MOST_BYTES, invocations);
         section(&mut text, "Outputs", "output", MOST_BYTES, plan.outputs.iter().map(item));
-        text + &self.next.as_ref().map(|next| format!("\nNext: {}\n", code(next))).unwrap_or_default()
+        text + &self
+            .next
+            .as_ref()
+            .map(|next| format!("\nNext: {}\n", code(next)))
+            .unwrap_or_default()
     }
 }
 
 /// Adds as many lines as fit, and says how many did not.
-fn section(text: &mut String, heading: &str, noun: &str, room: usize, lines: impl Iterator<Item = String>) {
+fn section(
+    text: &mut String,
+    heading: &str,
+    noun: &str,
+    room: usize,
+    lines: impl Iterator<Item = String>,
+) {
     let (mut lines, end) = (lines.peekable(), MOST_BYTES.min(text.len() + room));
     if lines.peek().is_none() {
         return;
@@ -75,12 +99,17 @@ fn section(text: &mut String, heading: &str, noun: &str, room: usize, lines: imp
         let _ = writeln!(text, "{line}");
     }
     if let left_out @ 1.. = lines.count() {
-        let _ = write!(text, "\n_Left out for lack of room: {}._\n", counted(left_out, &format!("more {noun}")));
+        let _ = write!(
+            text,
+            "\n_Left out for lack of room: {}._\n",
+            counted(left_out, &format!("more {noun}"))
+        );
     }
 }
 
 fn item(effect: &Effect) -> String {
-    let why = Some(effect.why()).filter(|why| !why.is_empty()).map(|why| format!(": {}", code(&why)));
+    let why =
+        Some(effect.why()).filter(|why| !why.is_empty()).map(|why| format!(": {}", code(&why)));
     format!("- **{}** {}{}", effect.label(), code(&effect.address), why.unwrap_or_default())
 }
 
@@ -91,6 +120,12 @@ pub(super) fn code(text: &str) -> String {
     if !text.contains(['`', '<', '>', '|', '&']) {
         return format!("`{text}`");
     }
-    let escaped = |c: char| if c.is_ascii_punctuation() && !".-,".contains(c) { format!("&#{};", c as u32) } else { c.into() };
+    let escaped = |c: char| {
+        if c.is_ascii_punctuation() && !".-,".contains(c) {
+            format!("&#{};", c as u32)
+        } else {
+            c.into()
+        }
+    };
     format!("<code>{}</code>", text.chars().map(escaped).collect::<String>())
 }

@@ -31,7 +31,9 @@ pub(super) enum Command {
     #[command(after_help = flags::help("sprag plan -var-file=prod.tfvars --expect 6/0/6"))]
     Plan(plan::Args),
     /// Sign the review of a sealed plan
-    #[command(after_help = "Example:\n  sprag approve 3fa2 --allow destroy --key ~/.ssh/id_ed25519")]
+    #[command(
+        after_help = "Example:\n  sprag approve 3fa2 --allow destroy --key ~/.ssh/id_ed25519"
+    )]
     Approve(approve::Args),
     /// Claim a plan, apply it once, verify it and sign a receipt
     #[command(after_help = flags::help("sprag apply\n  sprag apply 3fa2 --yes --allow destroy"))]
@@ -64,7 +66,9 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  sprag cancel")]
     Cancel(follow::Args),
     /// Gate the output of `show -json`, with no store or engine
-    #[command(after_help = "Example:\n  tofu show -json plan.out | sprag check - --protect 'aws_db_instance.*'")]
+    #[command(
+        after_help = "Example:\n  tofu show -json plan.out | sprag check - --protect 'aws_db_instance.*'"
+    )]
     Check(check::Args),
     /// Say what this stack's next plan must read, or show what it must
     #[command(after_help = "Example:\n  sprag expect 6/0/6 --why 'Six networks get new ranges'")]
@@ -79,7 +83,10 @@ pub(super) enum Command {
     #[command(subcommand, after_help = "Example:\n  sprag gate list")]
     Gate(gate::Command),
     /// Edit the state, as a change that is tried on a copy, approved and pushed once
-    #[command(subcommand, after_help = "Example:\n  sprag state mv aws_s3_bucket.a aws_s3_bucket.logs")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  sprag state mv aws_s3_bucket.a aws_s3_bucket.logs"
+    )]
     State(state::Command),
     /// Apply the stages of sprag.toml in their order
     #[command(after_help = flags::help("sprag run --yes"))]
@@ -111,8 +118,12 @@ pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
         Command::Cancel(args) => at_desk(context, |desk| follow::cancel(&args, context, desk)),
         Command::Check(args) => check::run(args, context),
         Command::Expect(args) => at_desk(context, |desk| expect::run(args, context, desk)),
-        Command::Freeze(args) => at_desk(context, |desk| expect::freeze(true, args.why, context, desk)),
-        Command::Thaw(args) => at_desk(context, |desk| expect::freeze(false, args.why, context, desk)),
+        Command::Freeze(args) => {
+            at_desk(context, |desk| expect::freeze(true, args.why, context, desk))
+        }
+        Command::Thaw(args) => {
+            at_desk(context, |desk| expect::freeze(false, args.why, context, desk))
+        }
         Command::Gate(command) => at_desk(context, |desk| gate::run(command, context, desk)),
         Command::State(command) => at_desk(context, |desk| state::run(command, context, desk)),
         Command::Run(args) => at_desk(context, |desk| run::run(&args, context, desk)),

@@ -38,7 +38,8 @@ pub(super) struct ExpectArg {
 pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
     let mut site = Site::open(desk, args.engine.request(context)?)?;
     let signer = &args.key.signer(context)?;
-    let view = site.plan(Wish { signer, expect: args.expect.expect, portable: args.out.is_some() })?;
+    let view =
+        site.plan(Wish { signer, expect: args.expect.expect, portable: args.out.is_some() })?;
     let dossier = desk.dossier(&view.change.id)?;
     let mut text = render::review(&dossier, render::LISTED);
     match args.out {
@@ -47,7 +48,10 @@ pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
             site.bundle(&view)?.write(&file)?;
             let file = file.to_string_lossy();
             let next = view.next().map(|next| next.replace(&*view.change.id, &shell_word(&file)));
-            text += &format!("\nWrote {file}.{}", next.map(|next| format!("\nNext: {next}")).unwrap_or_default());
+            text += &format!(
+                "\nWrote {file}.{}",
+                next.map(|next| format!("\nNext: {next}")).unwrap_or_default()
+            );
         }
         None => text = render::with_next(text, &view),
     }

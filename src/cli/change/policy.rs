@@ -15,7 +15,9 @@ use crate::store::Page;
 #[derive(clap::Subcommand)]
 pub(in crate::cli) enum Command {
     /// Set the floor for the stacks whose names match, in place of that pattern's earlier one
-    #[command(after_help = "Example:\n  sprag policy set 's3:acme-state/prod/*' --signers allowed_signers --quorum 2 --no-self")]
+    #[command(
+        after_help = "Example:\n  sprag policy set 's3:acme-state/prod/*' --signers allowed_signers --quorum 2 --no-self"
+    )]
     Set {
         /// A glob of stack names, as `sprag status` prints them
         pattern: String,
@@ -54,12 +56,24 @@ pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
         Command::Remove { pattern } => drop(link.call(SetPolicy { pattern, floor: None })?),
         Command::List => {}
     }
-    let (policies, mut rows) = (Page::collect(|after| link.call(ListPolicies { after }))?, Vec::new());
+    let (policies, mut rows) =
+        (Page::collect(|after| link.call(ListPolicies { after }))?, Vec::new());
     for policy in &policies {
         let Some(Floor { protect, approval }) = &policy.floor else { continue };
-        let signers = approval.allowed()?.map_or("any key".to_owned(), |signers| some_of(signers.principals()));
+        let signers = approval
+            .allowed()?
+            .map_or("any key".to_owned(), |signers| some_of(signers.principals()));
         let by_planner = if approval.by_planner { "allowed" } else { "barred" }.to_owned();
-        rows.push([policy.pattern.clone(), approval.quorum.to_string(), signers, by_planner, protect.join(", ")]);
+        rows.push([
+            policy.pattern.clone(),
+            approval.quorum.to_string(),
+            signers,
+            by_planner,
+            protect.join(", "),
+        ]);
     }
-    Ok(Report::new(json!({ "policies": policies }), table(["STACKS", "QUORUM", "SIGNERS", "SELF", "PROTECT"], rows)))
+    Ok(Report::new(
+        json!({ "policies": policies }),
+        table(["STACKS", "QUORUM", "SIGNERS", "SELF", "PROTECT"], rows),
+    ))
 }

@@ -49,8 +49,11 @@ impl Display {
     }
 
     fn begin(&self, prefix: &str, steps: usize) {
-        let style = ProgressStyle::with_template("{spinner} {prefix}{bar:24} {pos}/{len} done, {elapsed}{msg}");
-        let bar = self.bars.add(ProgressBar::new(steps as u64)).with_prefix(inert(prefix).into_owned());
+        let style = ProgressStyle::with_template(
+            "{spinner} {prefix}{bar:24} {pos}/{len} done, {elapsed}{msg}",
+        );
+        let bar =
+            self.bars.add(ProgressBar::new(steps as u64)).with_prefix(inert(prefix).into_owned());
         bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         if !self.bars.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(120));
@@ -76,19 +79,27 @@ impl Display {
                 (address, verb, words(verb).1)
             }
             Happening::Errored(address, verb) => (address, verb, "failed"),
-            Happening::Finished | Happening::Diagnosed | Happening::Closed => return applies.remove(prefix).and(None),
+            Happening::Finished | Happening::Diagnosed | Happening::Closed => {
+                return applies.remove(prefix).and(None);
+            }
             _ => return None,
         };
         let began = apply.running.remove(&(address.clone(), verb)).unwrap_or(at);
         apply.refresh();
-        Some(format!("{}: {word} ({:.1}s)", inert(&address), at.since(began).to_std().as_secs_f64()))
+        Some(format!(
+            "{}: {word} ({:.1}s)",
+            inert(&address),
+            at.since(began).to_std().as_secs_f64()
+        ))
     }
 }
 
 impl Apply {
     fn refresh(&self) {
         if !self.bar.is_hidden() {
-            let line = |(address, verb): &(Address, Verb)| format!("\n    {} {}", words(*verb).0, inert(address));
+            let line = |(address, verb): &(Address, Verb)| {
+                format!("\n    {} {}", words(*verb).0, inert(address))
+            };
             let lines: String = self.running.keys().take(RUNNING_SHOWN).map(line).collect();
             self.bar.set_message(format!(", {} running{lines}", self.running.len()));
         }

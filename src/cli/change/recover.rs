@@ -74,11 +74,13 @@ pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
     let mut text = render::outcome(&dossier, render::LISTED);
     if dossier.view.change.latest.claim.is_none() {
         let crashed = desk.dossier(&view.change.id)?;
-        let (account, review) = (render::account(&crashed, render::LISTED), render::review(&dossier, render::LISTED));
+        let (account, review) =
+            (render::account(&crashed, render::LISTED), render::review(&dossier, render::LISTED));
         text = format!("What change {} has done so far:\n{account}\n{review}", view.change.id);
         text += &render::tolerate_line(&recovered.tolerable);
     }
-    Ok(Report::new(render::json(&dossier), text).failing(recovered.error.or_else(|| dossier.shortcoming())))
+    Ok(Report::new(render::json(&dossier), text)
+        .failing(recovered.error.or_else(|| dossier.shortcoming())))
 }
 
 fn export(desk: Desk, request: Request, view: &View, file: &Path) -> Result<Report> {
@@ -102,7 +104,10 @@ pub(super) fn abandon(args: AbandonArgs, context: &Context, desk: Desk) -> Resul
     let dossier = desk.dossier(&view.change.id)?;
     let mut text = render::outcome(&dossier, render::LISTED);
     if let unresolved @ 1.. = view.scene.stack.unresolved.len() {
-        text += &format!("\nA later plan needs --allow repeat to do the same again to {}.", counted(unresolved, "resource"));
+        text += &format!(
+            "\nA later plan needs --allow repeat to do the same again to {}.",
+            counted(unresolved, "resource")
+        );
     }
     Ok(Report::new(render::json(&dossier), text))
 }

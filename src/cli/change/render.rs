@@ -60,11 +60,15 @@ pub(super) fn settled(desk: Desk, Settled { change, refusal }: Settled) -> Resul
         Ok(dossier) => dossier,
         Err(error) => return Err(refusal.unwrap_or(error)),
     };
-    let wants_approval = refusal.as_ref().is_some_and(|refusal| ["not_approved", "not_allowed"].contains(&refusal.code()));
+    let wants_approval = refusal
+        .as_ref()
+        .is_some_and(|refusal| ["not_approved", "not_allowed"].contains(&refusal.code()));
     let text = match dossier.view.state() {
         _ if wants_approval || dossier.view.change.latest.stopped => review(&dossier, LISTED),
         State::Empty => review(&dossier, LISTED),
-        State::Verified | State::Failed | State::Unconverged | State::Unverified => outcome(&dossier, LISTED),
+        State::Verified | State::Failed | State::Unconverged | State::Unverified => {
+            outcome(&dossier, LISTED)
+        }
         _ => String::new(),
     };
     Ok(Report::new(json(&dossier), text).failing(refusal.or_else(|| dossier.shortcoming())))
@@ -76,21 +80,35 @@ pub(super) fn with_next(text: String, view: &View) -> String {
 
 pub(super) fn headline(view: &View) -> String {
     let (change, number) = (&view.change, view.change.latest.number);
-    let what = change.surgery.as_ref().map(|operation| format!(" ({operation})")).unwrap_or_default();
+    let what =
+        change.surgery.as_ref().map(|operation| format!(" ({operation})")).unwrap_or_default();
     let attempt = if number > 1 { format!(", attempt {number},") } else { String::new() };
-    format!("Change {}{what}{attempt} on {} is {}.\n", change.id, inert(&change.stack), view.state())
+    format!(
+        "Change {}{what}{attempt} on {} is {}.\n",
+        change.id,
+        inert(&change.stack),
+        view.state()
+    )
 }
 
 /// What an approver is asked to sign.
 pub(super) fn review(dossier: &Dossier, most: usize) -> String {
     let (review, mut text) = (dossier.review(), headline(&dossier.view));
     if let Some(surgery) = &review.surgery {
-        let _ = write!(text, "\nEdits to the state, with no provider involved:\n{}", effects(&surgery.edits, most));
+        let _ = write!(
+            text,
+            "\nEdits to the state, with no provider involved:\n{}",
+            effects(&surgery.edits, most)
+        );
         let before = surgery.before.as_ref().map_or("it fails\n".to_owned(), |before| {
             format!("{}\n{}", before.counts(), effects(before.by_danger(), most))
         });
         let after = effects(review.plan.by_danger(), most);
-        let _ = write!(text, "\nThe plan before: {before}\nThe plan after: {}\n{after}", review.plan.counts());
+        let _ = write!(
+            text,
+            "\nThe plan before: {before}\nThe plan after: {}\n{after}",
+            review.plan.counts()
+        );
     } else {
         text += &plan(&review.plan, most);
     }
@@ -101,15 +119,22 @@ pub(super) fn plan(plan: &Plan, most: usize) -> String {
     if plan.is_empty() {
         return "No changes.\n".to_owned();
     }
-    let mut text = format!("\n{}", effects(plan.by_danger().into_iter().chain(&plan.outputs), most));
-    text += &listed(plan.invocations.iter().map(|action| format!("  ! invoke   {}", inert(action))), most);
+    let mut text =
+        format!("\n{}", effects(plan.by_danger().into_iter().chain(&plan.outputs), most));
+    text += &listed(
+        plan.invocations.iter().map(|action| format!("  ! invoke   {}", inert(action))),
+        most,
+    );
     if plan.records_drift {
         let _ = write!(text, "Drift to record in the state:\n{}", effects(&plan.drift, most));
     }
     text + &format!("\nPlan: {}.\n", plan.counts().sentence())
 }
 
-pub(super) fn effects<'a>(effects: impl IntoIterator<Item = &'a Effect, IntoIter: Clone>, most: usize) -> String {
+pub(super) fn effects<'a>(
+    effects: impl IntoIterator<Item = &'a Effect, IntoIter: Clone>,
+    most: usize,
+) -> String {
     let line = |effect: &Effect| {
         let sign = match effect.action {
             Action::Delete | Action::Forget => '-',
@@ -119,7 +144,13 @@ pub(super) fn effects<'a>(effects: impl IntoIterator<Item = &'a Effect, IntoIter
             _ => '±',
         };
         let why = Some(effect.why()).filter(|why| !why.is_empty()).map(|why| format!("  ({why})"));
-        inert(&format!("  {sign} {:<8} {}{}", effect.label(), effect.address, why.unwrap_or_default())).into_owned()
+        inert(&format!(
+            "  {sign} {:<8} {}{}",
+            effect.label(),
+            effect.address,
+            why.unwrap_or_default()
+        ))
+        .into_owned()
     };
     let effects = effects.into_iter();
     listed(effects.clone().take(most).map(line), most) + &rest(effects.count().saturating_sub(most))
@@ -136,11 +167,15 @@ fn rest(count: usize) -> String {
 
 pub(super) fn judgement(judgement: &Judgement, most: usize) -> String {
     let findings = judgement.findings.iter().map(|finding| {
-        let details: String = finding.details.iter().map(|line| format!("\n    {}", inert(line))).collect();
+        let details: String =
+            finding.details.iter().map(|line| format!("\n    {}", inert(line))).collect();
         format!("STOP: {}{details}", inert(&finding.message))
     });
     let mut text = listed(findings, most);
-    text += &listed(judgement.cautions.iter().map(|caution| format!("Caution, {}", inert(caution))), most);
+    text += &listed(
+        judgement.cautions.iter().map(|caution| format!("Caution, {}", inert(caution))),
+        most,
+    );
     if judgement.findings.is_empty() && !judgement.needs.is_empty() {
         let _ = writeln!(text, "Its approval needs{}.", Kind::flag(&judgement.needs));
     }
@@ -156,12 +191,23 @@ pub(super) fn account(dossier: &Dossier, most: usize) -> String {
     let Some(ending) = &dossier.ending else { return String::new() };
     let mut text = listed(ending.notes.iter().map(|note| inert(note).into_owned()), most);
     if let Some(receipt) = &ending.receipt {
-        let (seen, done) = (&receipt.statement.observed, counted(dossier.resources().len(), "resource"));
-        let origin = if receipt.statement.origin == Origin::Apply { "an apply" } else { "verification alone" };
+        let (seen, done) =
+            (&receipt.statement.observed, counted(dossier.resources().len(), "resource"));
+        let origin = if receipt.statement.origin == Origin::Apply {
+            "an apply"
+        } else {
+            "verification alone"
+        };
         let plan = if dossier.review().surgery.is_some() { "equals the trial" } else { "is empty" };
         let readback = Some(seen.readback.len()).filter(|gates| *gates > 0);
-        let readback = readback.map(|gates| format!(", {} passed", counted(gates, "readback gate"))).unwrap_or_default();
-        let _ = writeln!(text, "{done}, state serial {} → {}{readback}, and a new plan {plan}.", seen.serial_before, seen.serial_after);
+        let readback = readback
+            .map(|gates| format!(", {} passed", counted(gates, "readback gate")))
+            .unwrap_or_default();
+        let _ = writeln!(
+            text,
+            "{done}, state serial {} → {}{readback}, and a new plan {plan}.",
+            seen.serial_before, seen.serial_after
+        );
         if !seen.tolerated.is_empty() {
             let _ = writeln!(text, "Tolerated: {}.", inert(&some_of(&seen.tolerated)));
         }
@@ -171,7 +217,12 @@ pub(super) fn account(dossier: &Dossier, most: usize) -> String {
     text += &steps(dossier.resources(), most);
     if let Some(seen) = &ending.observed {
         for run in seen.readback.iter().filter(|run| !run.evidence.passed) {
-            let _ = writeln!(text, "The readback gate `{}` failed ({}).", inert(&run.gate), run.evidence.ended);
+            let _ = writeln!(
+                text,
+                "The readback gate `{}` failed ({}).",
+                inert(&run.gate),
+                run.evidence.ended
+            );
         }
         if !seen.remaining.is_empty() {
             let _ = write!(text, "\nA new plan still differs:\n{}", effects(&seen.remaining, most));
@@ -185,7 +236,10 @@ pub(super) fn tolerate_line(entries: &[String]) -> String {
     if entries.is_empty() {
         return String::new();
     }
-    format!("\nIf that difference is perpetual, add this to sprag.toml and run `sprag recover`:\n  tolerate = {}\n", json!(entries))
+    format!(
+        "\nIf that difference is perpetual, add this to sprag.toml and run `sprag recover`:\n  tolerate = {}\n",
+        json!(entries)
+    )
 }
 
 /// Those of most concern first.
@@ -207,7 +261,11 @@ fn steps(mut steps: Vec<&Step>, most: usize) -> String {
         };
         // What needs a person is never left out.
         let most = if outcome >= Outcome::Failed { usize::MAX } else { most };
-        let _ = write!(text, "\n{count} {outcome}: {meaning}\n{}", listed(group.iter().map(line), most));
+        let _ = write!(
+            text,
+            "\n{count} {outcome}: {meaning}\n{}",
+            listed(group.iter().map(line), most)
+        );
     }
     text
 }

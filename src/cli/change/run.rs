@@ -30,26 +30,46 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
     for (Leg { stage, label, request, .. }, progress) in legs {
         let (change, error, remark) = match progress {
             Progress::Waiting => (None, None, "not planned yet".to_owned()),
-            Progress::Done { change, earlier } => (Some(change), None, if earlier { "in an earlier run" } else { "" }.into()),
-            Progress::Stuck { change, error } => (change, Some(error.clone()), error.hint().to_owned()),
+            Progress::Done { change, earlier } => {
+                (Some(change), None, if earlier { "in an earlier run" } else { "" }.into())
+            }
+            Progress::Stuck { change, error } => {
+                (change, Some(error.clone()), error.hint().to_owned())
+            }
         };
         let dossier = change.map(|id| desk.dossier(&id)).transpose()?;
         if let Some(dossier) = dossier.as_ref().filter(|_| error.is_some()) {
             let is_claimed = dossier.view.change.latest.claim.is_some();
-            note(if is_claimed { render::outcome } else { render::review }(dossier, render::LISTED));
+            note(if is_claimed { render::outcome } else { render::review }(
+                dossier,
+                render::LISTED,
+            ));
         }
         let view = dossier.map(|dossier| dossier.view);
         let unplanned = if error.is_some() { "error" } else { "waiting" };
         let state = view.as_ref().map_or(unplanned.to_owned(), |view| view.state().to_string());
         let own = json!({ "stage": stage, "dir": request.dir.to_string_lossy(), "state": state, "error": error });
-        entries.push(render::merged(view.as_ref().map_or(json!({ "change": null }), render::summary), own));
+        entries.push(render::merged(
+            view.as_ref().map_or(json!({ "change": null }), render::summary),
+            own,
+        ));
         errors.extend(error.map(|error| error.within(format_args!("stage `{label}`"))));
-        rows.push([label, state, view.map(|view| view.change.id.to_string()).unwrap_or_default(), remark]);
+        rows.push([
+            label,
+            state,
+            view.map(|view| view.change.id.to_string()).unwrap_or_default(),
+            remark,
+        ]);
     }
     // The gravest decides the exit code.
     errors.sort_by_key(|error| error.class().exit_code());
-    let interrupted = || waiting.then(|| Error::refused("interrupted", "the run was interrupted").with_hint("sprag run"));
+    let interrupted = || {
+        waiting.then(|| {
+            Error::refused("interrupted", "the run was interrupted").with_hint("sprag run")
+        })
+    };
     let gravest = errors.pop().or_else(interrupted);
     errors.iter().for_each(|error| note(format_args!("error: {error}")));
-    Ok(Report::new(json!({ "stages": entries }), table(["STAGE", "STATE", "CHANGE", ""], rows)).failing(gravest))
+    Ok(Report::new(json!({ "stages": entries }), table(["STAGE", "STATE", "CHANGE", ""], rows))
+        .failing(gravest))
 }

@@ -41,11 +41,18 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
     if let Some(file) = as_bundle(args.id.as_deref()) {
         let opened = Bundle::read(desk, file, args.key.key.as_deref())?;
         let (review, judgement) = (opened.review(), &opened.judgement);
-        let gates = review.gates().iter().map(|gate| (&*gate.name, run_status(gate, &review.gates).into())).collect();
+        let gates = review
+            .gates()
+            .iter()
+            .map(|gate| (&*gate.name, run_status(gate, &review.gates).into()))
+            .collect();
         let title = format!("Change {} on {}", review.change, code(&review.stack));
-        let comment = Comment { title, plan: &review.plan, judgement, edits: &[], gates, next: None };
+        let comment =
+            Comment { title, plan: &review.plan, judgement, edits: &[], gates, next: None };
         return Ok(match args.format {
-            _ if args.diff => Report::new(bundle_json(&opened), opened.engine_diff().unwrap_or_default()),
+            _ if args.diff => {
+                Report::new(bundle_json(&opened), opened.engine_diff().unwrap_or_default())
+            }
             Format::Markdown => Report::new(bundle_json(&opened), comment.render()),
             Format::Text => bundle(&opened, String::new()),
         });
@@ -54,8 +61,11 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
     let dossier = desk.dossier(&view.change.id)?;
     let text = match args.format {
         _ if args.diff => desk.engine_diff(dossier.review()).ok_or_else(|| {
-            Error::missing("no_diff", "the engine's diff is kept only where a change was planned, until it closes")
-                .with_hint(format!("sprag show {}", view.change.id))
+            Error::missing(
+                "no_diff",
+                "the engine's diff is kept only where a change was planned, until it closes",
+            )
+            .with_hint(format!("sprag show {}", view.change.id))
         })?,
         Format::Markdown => markdown(&dossier),
         Format::Text => in_full(desk, &dossier),
@@ -73,7 +83,8 @@ fn run_status(gate: &Gate, runs: &[GateRun]) -> &'static str {
 }
 
 fn gate_status(gate: &Gate, dossier: &Dossier) -> &'static str {
-    let ruled = dossier.view.scene.stack.note_on(gate).is_some() || dossier.view.change.latest.claim.is_some();
+    let ruled = dossier.view.scene.stack.note_on(gate).is_some()
+        || dossier.view.change.latest.claim.is_some();
     if gate.ruling && ruled { "closed" } else { run_status(gate, &dossier.gates) }
 }
 
@@ -84,7 +95,11 @@ fn markdown(dossier: &Dossier) -> String {
         plan: &review.plan,
         judgement: &dossier.judgement,
         edits: review.surgery.as_ref().map_or(&[], |surgery| &surgery.edits),
-        gates: review.gates().iter().map(|gate| (&*gate.name, gate_status(gate, dossier).into())).collect(),
+        gates: review
+            .gates()
+            .iter()
+            .map(|gate| (&*gate.name, gate_status(gate, dossier).into()))
+            .collect(),
         next: view.next(),
     }
     .render()
@@ -93,33 +108,65 @@ fn markdown(dossier: &Dossier) -> String {
 fn in_full(desk: Desk, dossier: &Dossier) -> String {
     let (review, view, attempt) = (dossier.review(), &dossier.view, &dossier.view.change.latest);
     let mut text = render::review(dossier, usize::MAX);
-    let commit = review.commit.as_ref().map(|commit| format!(", at commit {commit}")).unwrap_or_default();
+    let commit =
+        review.commit.as_ref().map(|commit| format!(", at commit {commit}")).unwrap_or_default();
     let how = [std::slice::from_ref(&review.engine), &review.arguments].concat().join(" ");
-    let mut facts = vec![format!("Planned by {} at {} with {how}{commit}.", attempt.planner.name, review.planned_at)];
+    let mut facts = vec![format!(
+        "Planned by {} at {} with {how}{commit}.",
+        attempt.planner.name, review.planned_at
+    )];
     facts.extend(attempt.approvals.iter().map(|given| {
-        format!("Approved by {}{}, until {}.", given.approver.name, Kind::flag(&given.allow), given.expires_at)
+        format!(
+            "Approved by {}{}, until {}.",
+            given.approver.name,
+            Kind::flag(&given.allow),
+            given.expires_at
+        )
     }));
     for attempt in view.change.attempts() {
         facts.extend(attempt.claim.iter().map(|claim| {
-            let ended = attempt.ended.map(|state| format!(", and ended {state}")).unwrap_or_default();
-            format!("Attempt {} was claimed by {} at {}{ended}.", attempt.number, claim.runner.who, claim.runner.at)
+            let ended =
+                attempt.ended.map(|state| format!(", and ended {state}")).unwrap_or_default();
+            format!(
+                "Attempt {} was claimed by {} at {}{ended}.",
+                attempt.number, claim.runner.who, claim.runner.at
+            )
         }));
     }
     facts.extend(dossier.reason.iter().map(|reason| format!("Abandoned: {reason}")));
-    let _ = write!(text, "\n{}", render::listed(facts.iter().map(|line| inert(line).into_owned()), usize::MAX));
+    let _ = write!(
+        text,
+        "\n{}",
+        render::listed(facts.iter().map(|line| inert(line).into_owned()), usize::MAX)
+    );
 
     for gate in review.gates() {
         let _ = writeln!(text, "\nGate `{}`: {}", inert(&gate.name), gate_status(gate, dossier));
         for GateRun { evidence, .. } in dossier.gates.iter().filter(|run| run.gate == gate.name) {
-            let _ = write!(text, "  {} after {} ms\n{}", evidence.ended, evidence.millis, quoted(&evidence.output));
+            let _ = write!(
+                text,
+                "  {} after {} ms\n{}",
+                evidence.ended,
+                evidence.millis,
+                quoted(&evidence.output)
+            );
         }
-        if let Some((note, ruler)) = view.scene.stack.note_on(gate).and_then(|note| Some((note, note.ruler.as_ref()?))) {
-            let _ = write!(text, "  ruled by {} at {}\n{}", inert(&ruler.name), note.at, quoted(&note.summary));
+        if let Some((note, ruler)) =
+            view.scene.stack.note_on(gate).and_then(|note| Some((note, note.ruler.as_ref()?)))
+        {
+            let _ = write!(
+                text,
+                "  ruled by {} at {}\n{}",
+                inert(&ruler.name),
+                note.at,
+                quoted(&note.summary)
+            );
         }
     }
     let _ = write!(text, "\n{}", render::account(dossier, usize::MAX));
     let claimed = view.change.last_claimed().filter(|_| view.state() != State::Verified);
-    let speech = claimed.and_then(|(attempt, _)| desk.engine_speech(&review.stack, view.change.id_of(attempt)));
+    let speech = claimed
+        .and_then(|(attempt, _)| desk.engine_speech(&review.stack, view.change.id_of(attempt)));
     if let Some(speech) = speech.filter(|speech| !speech.trim().is_empty()) {
         let _ = write!(text, "\nThe engine said:\n{}", quoted(speech.trim()));
     }
@@ -160,14 +207,24 @@ pub(super) fn diff(args: &DiffArgs, desk: Desk) -> Result<Report> {
     // Each stack has its own key for the digests of values.
     let with_values = first.stack == second.stack;
     let lines = Difference::lines(&first.plan, &second.plan, with_values);
-    let (ids, counts) = ([&first.change, &second.change], [first.plan.counts(), second.plan.counts()]);
+    let (ids, counts) =
+        ([&first.change, &second.change], [first.plan.counts(), second.plan.counts()]);
     let text = match (lines.is_empty(), with_values) {
-        (true, true) => format!("The effects of {} and {} are identical, values included.", ids[0], ids[1]),
-        (true, false) => format!("{} and {} do the same to the same addresses, on different stacks.", ids[0], ids[1]),
+        (true, true) => {
+            format!("The effects of {} and {} are identical, values included.", ids[0], ids[1])
+        }
+        (true, false) => format!(
+            "{} and {} do the same to the same addresses, on different stacks.",
+            ids[0], ids[1]
+        ),
         (false, _) => {
-            let lines = render::listed(lines.iter().map(|line| format!("  {}", inert(line))), usize::MAX);
+            let lines =
+                render::listed(lines.iter().map(|line| format!("  {}", inert(line))), usize::MAX);
             format!("From {} ({}) to {} ({}):\n{lines}", ids[0], counts[0], ids[1], counts[1])
         }
     };
-    Ok(Report::new(json!({ "changes": ids, "identical": lines.is_empty() && with_values, "differences": lines }), text))
+    Ok(Report::new(
+        json!({ "changes": ids, "identical": lines.is_empty() && with_values, "differences": lines }),
+        text,
+    ))
 }

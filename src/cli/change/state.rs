@@ -62,9 +62,13 @@ pub(in crate::cli) struct Common {
 pub(super) fn run(command: Command, context: &Context, desk: Desk) -> Result<Report> {
     let (operation, Common { expect, approval }) = match command {
         // Parsed here, since clap would quote a value that it refuses.
-        Command::Set { address, assignments, common } => {
-            (Operation::Set(address, assignments.iter().map(|text| text.parse()).collect::<Result<_>>()?), common)
-        }
+        Command::Set { address, assignments, common } => (
+            Operation::Set(
+                address,
+                assignments.iter().map(|text| text.parse()).collect::<Result<_>>()?,
+            ),
+            common,
+        ),
         Command::Mv { from, to, common } => (Operation::Move(from, to), common),
         Command::Rm { addresses, common } => (Operation::Remove(addresses), common),
         Command::Restore { id, common } => (Operation::Restore(desk.view(&id)?.change.id), common),
@@ -77,5 +81,6 @@ pub(super) fn run(command: Command, context: &Context, desk: Desk) -> Result<Rep
     }
     let dossier = desk.dossier(&view.change.id)?;
     let text = render::with_next(render::review(&dossier, render::LISTED), &view);
-    Ok(Report::new(render::json(&dossier), text).failing(dossier.shortcoming().filter(|_| view.state() == State::Stopped)))
+    Ok(Report::new(render::json(&dossier), text)
+        .failing(dossier.shortcoming().filter(|_| view.state() == State::Stopped)))
 }

@@ -23,13 +23,19 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> {
     let request = flags::here(context)?;
-    let Some(stack) = (!args.all).then(|| request.known_stack()).transpose()?.flatten() else { return all(desk) };
+    let Some(stack) = (!args.all).then(|| request.known_stack()).transpose()?.flatten() else {
+        return all(desk);
+    };
     let overview = desk.link.call(LookAtStack { stack })?;
     let current = choose::current(desk, &request, &overview);
     let mut json = to_json(&overview, current.as_ref());
     let stack = &overview.scene.stack;
     let Some(view) = current else {
-        let text = format!("{} has no change yet.\n{}\nNext: sprag plan", inert(&stack.name), standing(stack));
+        let text = format!(
+            "{} has no change yet.\n{}\nNext: sprag plan",
+            inert(&stack.name),
+            standing(stack)
+        );
         return Ok(Report::new(json, text));
     };
     if view.change.latest.stopped {
@@ -47,7 +53,9 @@ fn all(desk: Desk) -> Result<Report> {
     let current = |overview: &Overview| overview.holder().or_else(|| overview.views().next());
     let json = stacks.iter().map(|overview| to_json(overview, current(overview).as_ref()));
     let text = match stacks.is_empty() {
-        true => "No stack has a change yet.\n\nNext: sprag plan, in the directory of a stack".to_owned(),
+        true => {
+            "No stack has a change yet.\n\nNext: sprag plan, in the directory of a stack".to_owned()
+        }
         false => changes(stacks.iter().flat_map(Overview::views)),
     };
     Ok(Report::new(json!({ "stacks": Value::from_iter(json) }), text))
@@ -58,15 +66,25 @@ fn to_json(overview: &Overview, current: Option<&View>) -> Value {
     let changes = Value::from_iter(overview.views().map(|view| render::summary(&view)));
     let current = current.map_or(json!({ "change": null, "state": null }), render::summary);
     let held_by = stack.holders.last();
-    render::merged(render::merged(current, standing_json(stack)), json!({ "held_by": held_by, "changes": changes }))
+    render::merged(
+        render::merged(current, standing_json(stack)),
+        json!({ "held_by": held_by, "changes": changes }),
+    )
 }
 
 pub(super) fn changes(views: impl Iterator<Item = View>) -> String {
     let row = |view: View| {
-        let (change, frozen) = (&view.change, view.scene.stack.freeze.as_ref().map_or("", |_| " (frozen)"));
+        let (change, frozen) =
+            (&view.change, view.scene.stack.freeze.as_ref().map_or("", |_| " (frozen)"));
         let plan = change.surgery.clone().unwrap_or_else(|| change.latest.counts.to_string());
         let stack = format!("{}{frozen}", change.stack);
-        [change.id.to_string(), view.state().to_string(), plan, stack, view.next().unwrap_or_default()]
+        [
+            change.id.to_string(),
+            view.state().to_string(),
+            plan,
+            stack,
+            view.next().unwrap_or_default(),
+        ]
     };
     table(["CHANGE", "STATE", "PLAN", "STACK", "NEXT"], views.map(row))
 }
@@ -82,14 +100,29 @@ pub(super) fn standing_json(stack: &Stack) -> Value {
 pub(super) fn standing(stack: &Stack) -> String {
     let mut text = String::new();
     if let Some(freeze) = &stack.freeze {
-        let _ = writeln!(text, "Frozen by {} since {}: {}", inert(&freeze.by), freeze.at, inert(&freeze.why));
+        let _ = writeln!(
+            text,
+            "Frozen by {} since {}: {}",
+            inert(&freeze.by),
+            freeze.at,
+            inert(&freeze.why)
+        );
     }
     if let Some(expected) = &stack.expectation {
         let pinned = if expected.pinned.is_some() { ", on pinned resources" } else { "" };
-        let _ = writeln!(text, "The next plan must read {}{pinned}: {}", expected.counts, inert(&expected.remark.why));
+        let _ = writeln!(
+            text,
+            "The next plan must read {}{pinned}: {}",
+            expected.counts,
+            inert(&expected.remark.why)
+        );
     }
     if !stack.unresolved.is_empty() {
-        let _ = writeln!(text, "Unresolved, so that a repeat needs --allow repeat: {}", inert(&some_of(stack.unresolved.keys())));
+        let _ = writeln!(
+            text,
+            "Unresolved, so that a repeat needs --allow repeat: {}",
+            inert(&some_of(stack.unresolved.keys()))
+        );
     }
     text
 }

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::State;
 use crate::record::DigestKey;
-use crate::tofu::{Action, Address, Effect};
 use crate::tofu::plan::collect_leaves;
+use crate::tofu::{Action, Address, Effect};
 
 /// The managed objects of a state. Ids can hold secrets, so it stays private.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -80,9 +80,16 @@ impl State {
 
     /// Whether this state, which an apply of `planned` on `before` could not save, can take the
     /// place of `current` without losing anyone else's work.
-    pub(crate) fn supersedes(&self, current: &Self, before: &Inventory, planned: &[Effect], key: &DigestKey) -> bool {
+    pub(crate) fn supersedes(
+        &self,
+        current: &Self,
+        before: &Inventory,
+        planned: &[Effect],
+        key: &DigestKey,
+    ) -> bool {
         let (ours, theirs) = (self.inventory(key), current.inventory(key));
-        let planned: BTreeSet<_> = planned.iter().map(|effect| effect.address.normalised()).collect();
+        let planned: BTreeSet<_> =
+            planned.iter().map(|effect| effect.address.normalised()).collect();
         let is_from_this_apply = |Effect { address, .. }: &Effect| {
             let (stored, was, unsaved) = (theirs.at(address), before.at(address), ours.at(address));
             // The engine saves now and then, so the stored state can be from halfway.
