@@ -1,7 +1,6 @@
 //! Holding one of sprag's own leases for as long as a piece of work lasts.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::JoinHandle;
 
 use super::Fence;
 use super::own::{Keep, Leave, Take, Taken};
@@ -14,7 +13,6 @@ use crate::record::{Duration, Subject};
 pub(crate) struct Keeper {
     link: Link,
     fence: Fence,
-    renewal: JoinHandle<()>,
     /// Dropping it ends the renewal.
     _running: mpsc::Sender<()>,
 }
@@ -55,18 +53,12 @@ impl Keeper {
                 }
             }
         };
-        let renewal =
-            std::thread::Builder::new().spawn(renew).or_failed("start renewing a lease")?;
-        Ok(Self { link: link.clone(), fence, renewal, _running: running })
+        std::thread::Builder::new().spawn(renew).or_failed("start renewing a lease")?;
+        Ok(Self { link: link.clone(), fence, _running: running })
     }
 
     pub(crate) fn fence(&self) -> Fence {
         self.fence.clone()
-    }
-
-    /// Whether another holder is known to have taken over.
-    pub(crate) fn is_superseded(&self) -> bool {
-        self.renewal.is_finished()
     }
 }
 

@@ -195,7 +195,13 @@ impl Engine {
 
 /// Leaves out the progress of refreshing, and the engine's advice on applying by hand.
 fn tidy(printed: &str) -> String {
-    let progress = [": Refreshing state...", ": Reading...", ": Read complete after", ": Still "];
+    let progress = [
+        ": Refreshing state...",
+        ": Reading...",
+        ": Read complete after",
+        ": Still ",
+        ": Preparing import...",
+    ];
     let is_progress =
         |line: &str| !line.starts_with(' ') && progress.iter().any(|mark| line.contains(mark));
     let kept = printed.lines().take_while(|line| !line.starts_with("Saved the plan to:"));

@@ -1,5 +1,6 @@
 //! The user's configuration on a private copy of a state, where nothing real can be touched.
 
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -30,23 +31,19 @@ impl Scratch {
         if let Some(manifest) = files::read(&installed.join("modules/modules.json"))? {
             std::fs::write(data.join("modules/modules.json"), manifest).or_failed(doing)?;
         }
+        symlink(installed.join("providers"), data.join("providers")).or_failed(doing)?;
 
+        // What `init` would record. Running it would offer to migrate a real local state.
         let local = json!({ "path": state_file, "workspace_dir": dir.path().join("workspaces") });
+        let recorded = json!({ "version": 3, "backend": { "type": "local", "config": local } });
+        std::fs::write(data.join("terraform.tfstate"), recorded.to_string()).or_failed(doing)?;
         let backend = json!({ "terraform": { "backend": { "local": local } } });
         let generated = Generated::write(&real.dir, "override.tf.json", &backend.to_string())?;
         let mut engine = real.clone();
         engine.env.extend([
             ("TF_DATA_DIR".to_owned(), data.display().to_string()),
             ("TF_WORKSPACE".to_owned(), workspace.to_owned()),
-            // Those flags are meant for the real backend.
-            ("TF_CLI_ARGS_init".to_owned(), String::new()),
         ]);
-        let mut flags =
-            ["-get=false", "-reconfigure", "-lockfile=readonly"].map(String::from).to_vec();
-        if installed.join("providers").is_dir() {
-            flags.push(format!("-plugin-dir={}", installed.join("providers").display()));
-        }
-        engine.init(&flags)?;
         Ok(Self { engine, state_file, _override: generated, _dir: dir })
     }
 

@@ -279,7 +279,9 @@ impl Site<'_> {
             return inquest.conclude(self.desk, ending);
         }
 
-        recovered.tolerable = observed.tolerable;
+        if inquest.ended() == State::Unconverged {
+            recovered.tolerable = observed.tolerable;
+        }
         self.seal_engine(&mut seal, &key)?;
         let artifacts = inquest.inputs.artifacts.clone();
         self.seal_residual(

@@ -30,7 +30,11 @@ pub(super) fn run(args: &Args, context: &Context, desk: Desk) -> Result<Report> 
             let (mut records, mut after) =
                 (Vec::<Record>::new(), (last - i64::from(args.limit)).max(0));
             while after < last {
-                records.extend(desk.link.call(ListRecords { subject: subject.clone(), after })?);
+                records.extend(desk.link.call(ListRecords {
+                    subject: subject.clone(),
+                    after,
+                    limit: None,
+                })?);
                 after = records.last().map_or(last, |record| record.generation.max(after + 1));
             }
             records
