@@ -55,7 +55,7 @@ pub(super) fn mark(state: State) -> Mark {
 pub(super) fn headline(change: &Change, state: State) -> &'static str {
     let is_residual = change.latest.number > 1;
     match state {
-        State::Sealed if is_residual => "What a recovery left to do waits for approval",
+        State::Sealed if is_residual => "The plan that finishes it waits for approval",
         State::Sealed => "The plan waits for approval",
         State::Approved => "The plan is approved, and waits to be applied",
         State::Applying if change.latest.cancel_asked => "The apply was asked to stop",
@@ -76,10 +76,14 @@ pub(super) fn stack_link(stack: &StackName) -> Markup {
     html! { a href=(address("/changes", &[("stack", stack)])) { (code(stack)) } }
 }
 
+/// By its first plan, since a residual is only what was left of that.
 pub(super) fn size(change: &Change) -> Markup {
-    match &change.surgery {
-        Some(operation) => code(operation),
-        None => counts(change.latest.counts),
+    match (&change.surgery, change.earlier.first()) {
+        (Some(operation), _) => code(operation),
+        (None, Some(first)) => {
+            html! { (counts(first.counts)) ", in " (change.latest.number) " attempts" }
+        }
+        (None, None) => counts(change.latest.counts),
     }
 }
 

@@ -113,6 +113,9 @@ fn standing(dossier: &Dossier) -> Result<Markup> {
         Event::Abandoned { reason, .. } => Some(reason),
         _ => None,
     });
+    let has_lapsed = matches!(state, State::Stopped | State::Expired | State::Stale);
+    let anew = (has_lapsed && change.surgery.is_none() && !change.replaced)
+        .then(|| "sprag plan".to_owned());
     let body = html! {
         h2 { (changes::headline(change, state)) }
         @if state == State::Applying {
@@ -126,12 +129,12 @@ fn standing(dossier: &Dossier) -> Result<Markup> {
         @if let Some(why) = &change.latest.voided { p { (parts::sentence(why)) } }
         @if let Some(reason) = abandoned_for { blockquote { (reason) } }
         @if state != State::Applying && scene.stack.holders.contains(&change.id) {
-            p { "It holds the stack until it is recovered or abandoned." }
+            p { "It holds the stack until it is verified or abandoned." }
         }
         @if let Some(freeze) = scene.stack.freeze.as_ref().filter(|_| state.is_live()) {
             p { "The stack was frozen " (parts::when(freeze.at)) " by " (freeze.by) ": " q { (freeze.why) } }
         }
-        @if let Some(next) = dossier.view.next() { (parts::command(&next)) }
+        @if let Some(next) = dossier.view.next().or(anew) { (parts::command(&next)) }
     };
     Ok(parts::notice(changes::mark(state).tone, body))
 }
@@ -191,7 +194,7 @@ fn provenance(dossier: &Dossier, attempt: &Attempt) -> Result<Markup> {
             code_if(arguments),
             mends.unwrap_or_default(),
             expires.unwrap_or_default(),
-            parts::record_link(&attempt.sealed, code(&attempt.review)),
+            parts::record_link(&attempt.sealed, code(attempt.review.prefix(16))),
         ],
     );
     Ok(parts::section("source", "Planned from", "", facts))

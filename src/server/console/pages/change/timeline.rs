@@ -34,6 +34,7 @@ pub(super) fn section(visit: &Visit, dossier: &Dossier, attempt: &Attempt) -> Re
         return Ok(html! {});
     }
     let axis = Axis::of(&lanes, is_running);
+    let span = format!("Over {}", parts::took(axis.last.since(axis.first.unwrap_or(axis.last))));
     let sieve = Sieve {
         name: "timeline",
         label: "Filter by address",
@@ -45,7 +46,7 @@ pub(super) fn section(visit: &Visit, dossier: &Dossier, attempt: &Attempt) -> Re
         let rows = shown.iter().map(|lane| {
             row![resource(lane), mark(lane.reached), axis.draw(lane), parts::soft(axis.took(lane))]
         });
-        parts::table(["Resource", "Outcome", "Time", "Took"], rows, "There are no such resources.")
+        parts::table(["Resource", "Outcome", &span, "Took"], rows, "There are no such resources.")
     })?;
     let counts = tally(lanes.iter().map(|lane| mark(lane.reached)));
     let body = html! {
@@ -60,7 +61,7 @@ pub(super) fn section(visit: &Visit, dossier: &Dossier, attempt: &Attempt) -> Re
     };
     let aside = html! {
         "Attempt " (attempt.number)
-        @if let Some(first) = axis.first { ", " (parts::took(axis.last.since(first))) " from " (parts::when(first)) }
+        @if let Some(first) = axis.first { ", begun " (parts::when(first)) }
     };
     Ok(parts::section("timeline", "Timeline", aside, body))
 }
