@@ -2,6 +2,7 @@
 
 use super::Ui;
 use super::browser::Browser;
+use crate::support::Running;
 use crate::tenant::project::{Project, ids};
 use crate::volume::rig::Rig;
 
@@ -68,4 +69,26 @@ fn a_failed_tenant_a_paused_rollout_and_a_held_volume_lead_from_home_to_their_ca
         .click("#volumes", "db")
         .shows(".notice", "nobody has the data")
         .shows(".facts", "old data");
+}
+
+#[test]
+fn a_tenant_whose_runner_was_killed_needs_a_person() {
+    let project = Project::sqlite();
+    project
+        .configure("seed = [{ command = 'while [ -e slow ]; do sleep 0.1; done' }, 'seed.sql']")
+        .write("slow", "");
+    let (ui, browser) = (Ui::start(&project), Browser::start());
+    let runner = Running(project.spawn("tenant create acme"));
+    browser.open(&ui.link).comes_to_show("#running li", "Its provision is at seed");
+    browser
+        .click("#running", "acme")
+        .comes_to_show("#steps tr", "seed started")
+        .click("nav", "Home");
+    drop(runner);
+    browser
+        .comes_to_show("#needs li", "cut off")
+        .shows("#needs .command", "sprag tenant reconcile");
+    std::fs::remove_file(project.dir.join("slow")).unwrap();
+    project.run("tenant reconcile").exits(0);
+    browser.comes_to_show("h1", "Nothing needs a person");
 }

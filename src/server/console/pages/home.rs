@@ -73,7 +73,7 @@ pub(in crate::server::console) fn show(visit: &Visit) -> Result<Sheet> {
     let all_clear =
         "No change is unverified or waiting, no tenant has failed, and no volume is held.";
     let body = html! {
-        (parts::heading(&title, "", "This console only reads. Each entry shows what to type next."))
+        (parts::heading(&title, "", "This console only reads. Each entry shows what to type next, in its project's directory or on its node."))
         @if needs.is_empty() {
             (parts::notice(Tone::Good, html! { p { (all_clear) } }))
         } @else {

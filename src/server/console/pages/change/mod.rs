@@ -150,7 +150,10 @@ fn attempts(visit: &Visit, dossier: &Dossier, shown: u32) -> Markup {
                         }
                         (changes::mark(dossier.state_of(attempt)))
                     }
-                    p { (changes::counts(attempt.counts)) }
+                    p {
+                        @if dossier.view.change.surgery.is_some() { "Its trial plan: " }
+                        (changes::counts(attempt.counts))
+                    }
                     p.soft { "Planned " (dossier.dated(&attempt.sealed)) " by " (attempt.planner.name) }
                     @if let Some(claim) = &attempt.claim {
                         p.soft { "Claimed " (dossier.dated(&claim.record)) " by " (claim.runner.who) }
