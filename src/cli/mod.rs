@@ -5,6 +5,7 @@ mod context;
 mod ledger;
 mod output;
 mod server;
+mod setup;
 mod tenant;
 mod volume;
 
@@ -44,6 +45,8 @@ enum Command {
     /// Export the ledger, or check it
     #[command(subcommand, after_help = "Example:\n  sprag ledger export | sprag ledger verify -")]
     Ledger(ledger::Command),
+    #[command(flatten)]
+    Setup(setup::Command),
 }
 
 /// Runs the `sprag` command line with this process's arguments.
@@ -84,5 +87,6 @@ fn dispatch(cli: Cli) -> Result<Report> {
         Command::Tenant(command) => tenant::run(command, context),
         Command::Volume(command) => volume::run(command, context),
         Command::Ledger(command) => ledger::run(command, context),
+        Command::Setup(command) => setup::run(command, context),
     }
 }

@@ -75,6 +75,7 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 pub(crate) fn some_of<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
     let mut items = items.into_iter();
     let shown = items.by_ref().take(8).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    let shown = inert(&shown).into_owned();
     match items.count() {
         0 => shown,
         rest => format!("{shown} and {rest} more"),

@@ -36,7 +36,7 @@ pub(crate) use imports::Import;
 pub(crate) use operation::Operation;
 pub(crate) use planner::Wish;
 pub(crate) use recover::Recovery;
-pub(crate) use site::{Request, Site};
+pub(crate) use site::{Request, Site, initialise};
 pub(crate) use stages::{Leg, Progress};
 pub(crate) use supervisor::supervise;
 

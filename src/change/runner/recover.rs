@@ -210,12 +210,11 @@ impl Site<'_> {
         self.desk.settle_facts(review, trail.last_facts())?;
         self.secure_errored(review, runner)?;
         self.restore_artifacts(&inputs.artifacts)?;
+
+        let mut notes = Vec::from_iter(self.mend_torn_file(review)?);
         if !self.module.is_initialised() {
             self.init(&[])?;
         }
-
-        let mut notes = Vec::new();
-        notes.extend(self.mend_torn_file(review)?);
         notes.extend(self.initialised(|site| site.free_lock(review, runner, trail.last_facts()))?);
         notes.extend(self.push_errored(review, &inputs, fence)?);
         Ok(Inquest { view, claimed, inputs, trail, notes, lease })

@@ -69,6 +69,22 @@ impl Request {
     }
 }
 
+/// Runs the engine's `init` with these flags; `None` if `dir` holds no configuration.
+pub(crate) fn initialise(dir: &Path, flags: &[String]) -> Result<Option<StackName>> {
+    let module = Module::read(dir)?;
+    if !module.has_configuration {
+        return Ok(None);
+    }
+    // Any value among them may be a backend's password.
+    let values = flags.iter().filter_map(|flag| flag.trim_start_matches('-').split_once('='));
+    let values = values.map(|(_, value)| value.split_once('=').map_or(value, |(_, value)| value));
+    let secrets = module.secrets(&Arguments::default());
+    let mut engine = Engine::find(dir)?;
+    engine.scrubber = Scrubber::new(values.chain(secrets.iter().map(String::as_str)))?;
+    engine.init(flags)?;
+    Location::of(dir, None)?.name().parse().map(Some)
+}
+
 impl<'a> Site<'a> {
     /// Initialises the directory if the stack cannot be told otherwise.
     pub(crate) fn open(desk: Desk<'a>, request: Request) -> Result<Self> {

@@ -7,11 +7,14 @@ use crate::cli::Context;
 use crate::error::Result;
 use crate::tofu::{Arguments, Flag};
 
-const COMMANDS_WITH_ENGINE_FLAGS: [&str; 7] =
-    ["plan", "apply", "destroy", "recover", "state", "run", "drift"];
+const COMMANDS_WITH_ENGINE_FLAGS: [&str; 8] =
+    ["init", "plan", "apply", "destroy", "recover", "state", "run", "drift"];
 
 /// Flags of sprag's own that the engine spells with one dash.
 const SHARED: [&str; 7] = ["json", "chdir", "out", "detailed-exitcode", "help", "version", "yes"];
+
+/// Flags of `init` that take a value.
+const FOR_INIT: [&str; 2] = ["backend-config", "plugin-dir"];
 
 pub(super) fn help(example: &str) -> String {
     format!(
@@ -21,9 +24,9 @@ pub(super) fn help(example: &str) -> String {
 }
 
 #[derive(clap::Args, Default)]
-pub(super) struct EngineArgs {
+pub(in crate::cli) struct EngineArgs {
     #[arg(long = "engine-flag", hide = true)]
-    flags: Vec<String>,
+    pub flags: Vec<String>,
 }
 
 impl EngineArgs {
@@ -51,7 +54,9 @@ pub(in crate::cli) fn respell(words: impl IntoIterator<Item = OsString>) -> Vec<
         let bare = text.trim_start_matches('-');
         let (name, value) =
             bare.split_once('=').map_or((bare, None), |(name, value)| (name, Some(value)));
-        match (bare.len() < text.len(), Flag::named(name)) {
+        let takes_value = Flag::named(name).map(|(_, it_does)| it_does);
+        let takes_value = takes_value.or(FOR_INIT.contains(&name).then_some(true));
+        match (bare.len() < text.len(), takes_value) {
             (false, _) if in_command => respelt.push(word),
             (false, _) => {
                 in_command = COMMANDS_WITH_ENGINE_FLAGS.contains(&text);
@@ -69,7 +74,7 @@ pub(in crate::cli) fn respell(words: impl IntoIterator<Item = OsString>) -> Vec<
             _ if name == "auto-approve" => {
                 respelt.extend((value != Some("false")).then(|| "--yes".into()))
             }
-            (_, Some((_, true))) if value.is_none() => {
+            (_, Some(true)) if value.is_none() => {
                 respelt.push(format!("--engine-flag={text}").into());
                 respelt.extend(
                     words.next().map(|value| OsString::from_iter(["--engine-flag=".into(), value])),

@@ -1,0 +1,28 @@
+//! `sprag init`
+
+use serde_json::json;
+
+use crate::change::runner;
+use crate::cli::{Context, Report};
+use crate::config;
+use crate::error::{Context as _, Result};
+
+const TEMPLATE: &str = include_str!("sprag.toml");
+
+pub(super) fn run(flags: &[String], context: &Context) -> Result<Report> {
+    let dir = context.dir()?;
+    let found = config::find(&dir);
+    let file = found.clone().unwrap_or_else(|| dir.join(config::FILE_NAME));
+    if found.is_none() {
+        std::fs::write(&file, TEMPLATE).or_failed(format_args!("write {}", file.display()))?;
+    }
+    let mut text = format!("{} {}.\n", if found.is_none() { "Wrote" } else { "Kept" }, file.display());
+    let stack = runner::initialise(&dir, flags);
+    match &stack {
+        Ok(Some(stack)) => text += &format!("Initialised the stack {stack}.\n\nNext: sprag apply"),
+        Ok(None) => text += "There are no .tf or .tofu files here, so the engine was not run.",
+        Err(_) => {}
+    }
+    let json = json!({ "settings": file.to_string_lossy(), "written": found.is_none(), "stack": stack.as_ref().ok() });
+    Ok(Report::new(json, text).failing(stack.err()))
+}
