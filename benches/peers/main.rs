@@ -18,8 +18,10 @@ fn main() {
     let scale = if arguments.iter().any(|argument| argument == "--large") { 10 } else { 1 };
     let chosen: Vec<&String> =
         arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    let all: [(&str, Benchmark); 4] = [
-        ("change", change::run),
+    let all: [(&str, Benchmark); _] = [
+        ("apply", change::apply),
+        ("check", change::check),
+        ("status", change::status),
         ("lease", lease::run),
         ("tenant", tenant::run),
         ("volume", volume::run),

@@ -25,7 +25,7 @@ pub(crate) use background::start_background;
 pub(crate) use controller::register;
 pub(crate) use engine::work_for_temporal;
 pub(crate) use fleet::{Fleet, Order, Progress, Tally, all_tenants};
-pub(crate) use settings::Settings;
+pub(crate) use settings::{Settings, load as load_settings};
 
 #[cfg(test)]
 mod tests;

@@ -59,7 +59,7 @@ impl Settings {
 }
 
 /// The settings that govern `dir`, if it has any for tenants.
-pub(super) fn load(dir: &Path) -> Result<Option<Config<Settings>>> {
+pub(crate) fn load(dir: &Path) -> Result<Option<Config<Settings>>> {
     #[derive(Default, Deserialize)]
     struct File {
         tenants: Option<Settings>,

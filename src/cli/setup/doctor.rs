@@ -30,11 +30,15 @@ pub(super) fn run(key: &KeyArg, context: &Context) -> Report {
             Err(error) => ("FAIL", error.to_string(), error.hint()),
         };
         let mend = if hint.is_empty() { String::new() } else { format!("\nto mend it: {hint}") };
-        text += &format!("{verdict:<5} {name:<9} {}\n", format!("{said}{mend}").replace('\n', &format!("\n{:16}", "")));
+        text += &format!(
+            "{verdict:<5} {name:<9} {}\n",
+            format!("{said}{mend}").replace('\n', &format!("\n{:16}", ""))
+        );
         entries.push(json!({ "name": name, "ok": result.is_ok(), "message": said, "hint": hint }));
     }
     let failed = some_of(checks.iter().filter(|(_, result)| result.is_err()).map(|(name, _)| name));
-    let error = Error::failed("unhealthy", format!("these need mending: {failed}")).with_hint("mend them, then `sprag doctor`");
+    let error = Error::failed("unhealthy", format!("these need mending: {failed}"))
+        .with_hint("mend them, then `sprag doctor`");
     Report::new(json!({ "checks": entries }), text).failing((!failed.is_empty()).then_some(error))
 }
 
@@ -46,7 +50,8 @@ fn settings(context: &Context) -> Result<String> {
     let dir = context.dir()?;
     Settings::load(&dir)?.rules(&dir, None)?;
     tenant::load_settings(&dir)?;
-    Ok(config::find(&dir).map_or("no sprag.toml, so the defaults hold".into(), |file| file.display().to_string()))
+    Ok(config::find(&dir)
+        .map_or("no sprag.toml, so the defaults hold".into(), |file| file.display().to_string()))
 }
 
 fn home(context: &Context) -> Result<String> {
@@ -55,7 +60,8 @@ fn home(context: &Context) -> Result<String> {
         tempfile::tempfile_in(path).or_failed(format_args!("write in {}", path.display()))?;
         Ok((path, path.metadata().or_failed("look at the home")?.permissions().mode()))
     };
-    let (path, mode) = look().map_err(|error: Error| error.with_hint("set SPRAG_HOME to a directory of your own"))?;
+    let (path, mode) = look()
+        .map_err(|error: Error| error.with_hint("set SPRAG_HOME to a directory of your own"))?;
     let name = path.to_string_lossy();
     if mode & 0o077 != 0 {
         return Err(Error::invalid("open_home", format!("other users can enter {name}"))
@@ -88,8 +94,14 @@ fn signing_key(key: &KeyArg, context: &Context) -> Result<String> {
     };
     match signers.principal(&public, Timestamp::now()) {
         Some(name) => Ok(format!("{fingerprint} signs, and approves as {name}")),
-        None if key.key.is_none() => Ok(format!("{fingerprint} signs plans and receipts; to approve, give a signer's --key")),
-        None => Err(Error::refused("unknown_signer", format!("{fingerprint} is not among the signers"))
-            .with_hint("add its public key to the signers of [approval], or choose another with --key")),
+        None if key.key.is_none() => {
+            Ok(format!("{fingerprint} signs plans and receipts; to approve, give a signer's --key"))
+        }
+        None => {
+            Err(Error::refused("unknown_signer", format!("{fingerprint} is not among the signers"))
+                .with_hint(
+                    "add its public key to the signers of [approval], or choose another with --key",
+                ))
+        }
     }
 }

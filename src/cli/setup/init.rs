@@ -16,7 +16,8 @@ pub(super) fn run(flags: &[String], context: &Context) -> Result<Report> {
     if found.is_none() {
         std::fs::write(&file, TEMPLATE).or_failed(format_args!("write {}", file.display()))?;
     }
-    let mut text = format!("{} {}.\n", if found.is_none() { "Wrote" } else { "Kept" }, file.display());
+    let mut text =
+        format!("{} {}.\n", if found.is_none() { "Wrote" } else { "Kept" }, file.display());
     let stack = runner::initialise(&dir, flags);
     match &stack {
         Ok(Some(stack)) => text += &format!("Initialised the stack {stack}.\n\nNext: sprag apply"),

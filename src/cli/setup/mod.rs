@@ -23,7 +23,9 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  sprag schema > sprag.schema.json")]
     Schema,
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  sprag completions bash > ~/.local/share/bash-completion/completions/sprag")]
+    #[command(
+        after_help = "Example:\n  sprag completions bash > ~/.local/share/bash-completion/completions/sprag"
+    )]
     Completions {
         /// The shell
         shell: clap_complete::Shell,

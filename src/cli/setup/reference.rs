@@ -34,7 +34,11 @@ pub(super) fn man(into: Option<PathBuf>) -> Result<Report> {
         let page = String::from_utf8_lossy(&page);
         return Ok(Report::new(json!({ "page": page }), page));
     };
-    let written = std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
+    let written =
+        std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Cli::command(), &dir));
     written.or_failed(format_args!("write to {}", dir.display()))?;
-    Ok(Report::new(json!({ "dir": dir.to_string_lossy() }), format!("Wrote the pages to {}.", dir.display())))
+    Ok(Report::new(
+        json!({ "dir": dir.to_string_lossy() }),
+        format!("Wrote the pages to {}.", dir.display()),
+    ))
 }
