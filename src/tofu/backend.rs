@@ -8,9 +8,11 @@ use serde_json::{Map, Value};
 use crate::error::Result;
 use crate::process::files;
 
-/// The settings that say where a backend keeps state, each with the variables that stand in for
-/// it. Credentials are not among them. A dot reaches into a nested block.
-const PLACES: &[(&str, &[(&str, &[&str])])] = &[
+/// A backend's setting, with the variables that stand in for it. A dot reaches into a nested block.
+type Setting = (&'static str, &'static [&'static str]);
+
+/// The settings that say where each backend keeps state. Credentials are not among them.
+const PLACES: &[(&str, &[Setting])] = &[
     ("http", &[("address", &["TF_HTTP_ADDRESS"])]),
     (
         "s3",
@@ -45,7 +47,7 @@ const PLACES: &[(&str, &[(&str, &[&str])])] = &[
 ];
 
 /// For any other backend.
-const COMMON_PLACES: &[(&str, &[&str])] = &[
+const COMMON_PLACES: &[Setting] = &[
     ("hostname", &["TF_CLOUD_HOSTNAME"]),
     ("organization", &["TF_CLOUD_ORGANIZATION"]),
     ("workspaces.name", &[]),

@@ -128,7 +128,9 @@ impl Desk<'_> {
                     });
                     let (sender, earlier) =
                         (sender.clone(), passed.get(&leg.label).filter(|_| undisturbed).cloned());
-                    scope.spawn(move || sender.send((at, self.run_leg(leg, earlier, approver))));
+                    scope.spawn(move || {
+                        drop(sender.send((at, self.run_leg(leg, earlier, approver))))
+                    });
                 }
                 let Some(Ok((at, result))) = (!running.is_empty()).then(|| results.recv()) else {
                     return Ok(());

@@ -8,6 +8,7 @@ use super::rig::{Stack, finish, with_outcome};
 use crate::support::tool;
 
 /// The stack on the http backend, with a key for bundles.
+#[allow(deprecated, reason = "it is the kind that age-keygen makes")]
 fn in_ci(engine: &'static str, backend: &HttpBackend) -> Stack {
     let key = age::x25519::Identity::generate().to_string();
     backend.holding(&Stack::on(engine)).with("SPRAG_BUNDLE_KEY", key.expose_secret())
