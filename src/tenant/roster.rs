@@ -226,6 +226,18 @@ mod tests {
         assert_eq!(ids("1,acme\n2,007", Some("2")).unwrap(), "acme 007");
     }
 
+    proptest::proptest! {
+        #[test]
+        fn any_text_gives_ids_that_it_holds_or_is_refused(
+            source in "(id|tenant|sep=|[a1é\u{feff},;|#='\" \t\r\n]){0,30}",
+            column in proptest::option::of("id|[0-3]"),
+        ) {
+            for id in parse(&source, column.as_deref()).unwrap_or_default() {
+                assert!(source.replace('"', "").contains(&*id));
+            }
+        }
+    }
+
     #[test]
     fn what_is_unclear_is_refused_with_its_cause() {
         for (source, cause) in [
