@@ -97,6 +97,7 @@ impl Operation {
     fn apply(&mut self, event: &StepEvent, at: Timestamp) {
         self.in_flight = event.outcome == StepOutcome::Started;
         let ended = match event.step {
+            _ if event.outcome == StepOutcome::Reconciled => None,
             Step::MarkReady | Step::MarkDeleted => Some(OperationStatus::Succeeded),
             Step::MarkFailed => Some(OperationStatus::Failed),
             Step::MarkCancelled => Some(OperationStatus::Cancelled),
@@ -202,6 +203,8 @@ impl Tenant {
         operation.changed |= changed;
         operation.apply(event, at);
         match event.step {
+            // It names the step that was due, which has not thereby been taken.
+            _ if event.outcome == StepOutcome::Reconciled => {}
             Step::MarkReady => {
                 self.release = operation.target.as_ref().map(|target| target.id.clone());
                 self.serviceable = true;

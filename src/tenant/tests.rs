@@ -213,31 +213,43 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
     prop::collection::vec(stretch, 1..30).prop_map(|stretches| stretches.concat())
 }
 
+fn compare(moves: Vec<Move>) {
+    let (link, _dir) = Link::temporary();
+    let mut real = Real { link, id: "acme".parse().unwrap(), reports: Vec::new() };
+    let mut model = Model::default();
+    for next in moves {
+        real.take(next);
+        model.take(next);
+        let tenant = real.tenant();
+        assert_eq!(
+            (tenant.state, tenant.operations, tenant.release.as_deref()),
+            (model.state(), model.operations, model.verified_on)
+        );
+        assert_eq!(
+            tenant.open_operation().map(|open| (open.intent.kind, open.in_flight)),
+            model.open.map(|open| (open.kind, open.held))
+        );
+    }
+    assert_eq!(real.folded_afresh(), real.tenant());
+    let open = real.link.call(ListOpenOperations { after: None }).unwrap().items;
+    assert_eq!(open.len(), usize::from(model.open.is_some()));
+    let all = real.link.call(ListOperations { tenant: real.id.clone(), after: None }).unwrap();
+    assert_eq!(all.items.len(), model.operations as usize);
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn the_controller_agrees_with_the_model(moves in moves()) {
-        let (link, _dir) = Link::temporary();
-        let mut real = Real { link, id: "acme".parse().unwrap(), reports: Vec::new() };
-        let mut model = Model::default();
-        for next in moves {
-            real.take(next);
-            model.take(next);
-            let tenant = real.tenant();
-            prop_assert_eq!(
-                (tenant.state, tenant.operations, tenant.release.as_deref()),
-                (model.state(), model.operations, model.verified_on)
-            );
-            prop_assert_eq!(
-                tenant.open_operation().map(|open| (open.intent.kind, open.in_flight)),
-                model.open.map(|open| (open.kind, open.held))
-            );
-        }
-        prop_assert_eq!(real.folded_afresh(), real.tenant());
-        let open = real.link.call(ListOpenOperations { after: None }).unwrap().items;
-        prop_assert_eq!(open.len(), usize::from(model.open.is_some()));
-        let all = real.link.call(ListOperations { tenant: real.id.clone(), after: None }).unwrap();
-        prop_assert_eq!(all.items.len(), model.operations as usize);
+        compare(moves);
     }
+}
+
+#[test]
+fn a_run_that_is_lost_just_before_its_final_mark_does_not_get_that_mark() {
+    use Move::*;
+    let steps = |count| [Start("a"), Succeed].repeat(count);
+    let (create, delete) = (vec![Ask(Provision)], vec![RunLost, Ask(Delete)]);
+    compare([create, steps(5), delete, steps(3), vec![RunLost]].concat());
 }
