@@ -70,6 +70,11 @@ impl DigestKey {
         Self(hex::encode(self.mac(purpose.as_bytes())))
     }
 
+    /// The key of a cipher for one purpose.
+    pub(crate) fn bytes(&self, purpose: &str) -> [u8; 32] {
+        self.mac(purpose.as_bytes())
+    }
+
     /// Half of the HMAC-SHA256 of `value`, as hex.
     pub(crate) fn digest(&self, value: impl AsRef<[u8]>) -> String {
         hex::encode(&self.mac(value.as_ref())[..16])

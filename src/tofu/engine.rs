@@ -80,7 +80,7 @@ impl Engine {
         self.version.get_or_init(ask).clone()
     }
 
-    fn command(&self, words: &[&str]) -> Command {
+    pub(super) fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.args(words).current_dir(&self.dir).stdin(Stdio::null());
         for (name, value) in std::env::vars_os() {

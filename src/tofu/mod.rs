@@ -15,6 +15,7 @@ mod plan;
 mod schema;
 mod scratch;
 mod state;
+pub(crate) mod tap;
 
 pub(crate) use address::{Address, Patterns};
 pub(crate) use arguments::{Arguments, Flag};

@@ -1,0 +1,159 @@
+//! What the state needs to know of a resource's block, from the configuration in a plan's JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::tofu::Address;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Configuration {
+    provider_config: BTreeMap<String, ProviderBlock>,
+    root_module: Module,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ProviderBlock {
+    alias: Option<String>,
+    module_address: Option<String>,
+    expressions: BTreeMap<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Module {
+    resources: Vec<Value>,
+    outputs: BTreeMap<String, Value>,
+    module_calls: BTreeMap<String, ModuleCall>,
+}
+
+#[derive(Deserialize)]
+struct ModuleCall {
+    #[serde(default)]
+    module: Module,
+    #[serde(default)]
+    expressions: BTreeMap<String, Value>,
+    /// `count`, `for_each` and `depends_on`.
+    #[serde(flatten)]
+    rest: Value,
+}
+
+/// Every resource block, by its address without keys.
+#[derive(Default)]
+pub(super) struct Blocks {
+    resources: BTreeMap<String, Block>,
+    /// What each resource, variable, output and module call refers to. The plan leaves out local
+    /// values and dynamic blocks, so what is reached only through those is missing.
+    edges: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Default)]
+struct Block {
+    /// What stands before and after `provider["…"]` in the state.
+    provider: (String, String),
+    provisioned: bool,
+}
+
+impl From<Configuration> for Blocks {
+    fn from(configuration: Configuration) -> Self {
+        let mut blocks = Self::default();
+        blocks.add(&configuration.root_module, "", &configuration.provider_config);
+        blocks
+    }
+}
+
+impl Blocks {
+    /// `prefix` is empty, or such as `module.a.module.b.`, and is also the node of that call.
+    fn add(&mut self, module: &Module, prefix: &str, providers: &BTreeMap<String, ProviderBlock>) {
+        let inside = prefix.trim_end_matches('.');
+        for resource in &module.resources {
+            let name = format!("{prefix}{}", resource["address"].as_str().unwrap_or_default());
+            let key = resource["provider_config_key"].as_str().unwrap_or_default();
+            let provider = providers.get(key).map(ProviderBlock::affixes).unwrap_or_default();
+            let provisioned = resource["provisioners"].as_array().is_some_and(|p| !p.is_empty());
+            self.link(&name, prefix, resource, prefix);
+            self.edges.entry(format!("{inside} all")).or_default().insert(name.clone());
+            self.resources.insert(name, Block { provider, provisioned });
+        }
+        for (name, output) in &module.outputs {
+            self.link(&format!("{inside}.{name}"), prefix, output, prefix);
+            self.edges.entry(inside.to_owned()).or_default().insert(format!("{inside}.{name}"));
+        }
+        for (name, call) in &module.module_calls {
+            let child = format!("{prefix}module.{name}.");
+            self.link(&child, prefix, &call.rest, prefix);
+            for (variable, expression) in &call.expressions {
+                self.link(&format!("{child}var.{variable}"), prefix, expression, &child);
+            }
+            let all = self.edges.entry(format!("{inside} all")).or_default();
+            all.insert(format!("{prefix}module.{name} all"));
+            self.add(&call.module, &child, providers);
+        }
+    }
+
+    /// Makes `node` depend on the call `within`, and on what `block` refers to in `scope`.
+    fn link(&mut self, node: &str, scope: &str, block: &Value, within: &str) {
+        let targets = self.edges.entry(node.to_owned()).or_default();
+        targets.insert(within.to_owned());
+        let name = |text: &Value| Address::new(text.as_str().unwrap_or_default()).block();
+        for explicit in block["depends_on"].as_array().into_iter().flatten().map(name) {
+            targets.extend([format!("{scope}{explicit} all"), format!("{scope}{explicit}")]);
+        }
+        let mut pending = vec![block];
+        while let Some(value) = pending.pop() {
+            match value {
+                Value::Object(fields) if !fields.contains_key("constant_value") => {
+                    let listed = value["references"].as_array().into_iter().flatten();
+                    let mut previous = String::new();
+                    for reference in listed.map(name) {
+                        // `module.m.out` is followed by `module.m`, which would mean all outputs.
+                        let is_echo = previous.starts_with(&format!("{reference}."));
+                        if !(is_echo && reference.matches('.').count() == 1)
+                            || !reference.starts_with("module.")
+                        {
+                            targets.insert(format!("{scope}{reference}"));
+                            previous = reference;
+                        }
+                    }
+                    pending.extend(fields.values());
+                }
+                Value::Array(items) => pending.extend(items),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn is_provisioned(&self, address: &Address) -> bool {
+        self.resources.get(&address.block()).is_some_and(|block| block.provisioned)
+    }
+
+    /// As the state names it.
+    pub(super) fn provider(&self, address: &Address, source: &str) -> String {
+        let block = self.resources.get(&address.block());
+        let (module, alias) = block.map(|block| block.provider.clone()).unwrap_or_default();
+        format!("{module}provider[\"{source}\"]{alias}")
+    }
+
+    /// The resources that a block depends on, directly or not.
+    pub(super) fn dependencies(&self, block: &str) -> BTreeSet<String> {
+        let (mut reached, mut pending) = (BTreeSet::new(), vec![block]);
+        while let Some(node) = pending.pop() {
+            let targets = self.edges.get(node).into_iter().flatten();
+            pending.extend(targets.map(String::as_str).filter(|target| reached.insert(*target)));
+        }
+        let is_resource = |node: &&str| *node != block && self.resources.contains_key(*node);
+        reached.into_iter().filter(is_resource).map(str::to_owned).collect()
+    }
+}
+
+impl ProviderBlock {
+    fn affixes(&self) -> (String, String) {
+        // A module that only requires a provider is listed too, though it uses the root's.
+        let is_own = !self.expressions.is_empty() || self.alias.is_some();
+        let module = self.module_address.iter().filter(|_| is_own).map(|path| format!("{path}."));
+        (module.collect(), self.alias.iter().map(|alias| format!(".{alias}")).collect())
+    }
+}

@@ -1,0 +1,66 @@
+//! Making look-alike resources start one at a time.
+//!
+//! A call to a provider names no address. But the engine asks for a plan, then writes
+//! `apply_start` with the address, and then makes the call. So while only one reply to a plan is
+//! let through, only one address can be behind the next call. The calls themselves still overlap.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::wire::ChangeRequest;
+
+/// A plan that the engine rejects is followed by no call. Giving up on it can make a later call
+/// ambiguous, and can never bind one wrongly.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Equal for two resources that the state before their calls cannot tell apart.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Likeness([u8; 32]);
+
+impl Likeness {
+    pub(super) fn of(request: &ChangeRequest) -> Self {
+        let kind = Sha256::new().chain_update(&request.kind).chain_update([0]);
+        Self(kind.chain_update(&request.prior.msgpack).finalize().into())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Gate(Mutex<HashMap<Likeness, Lane>>);
+
+struct Lane {
+    turn: Arc<Semaphore>,
+    /// Dropping it ends the turn.
+    holder: Option<oneshot::Sender<()>>,
+}
+
+impl Gate {
+    fn lanes(&self) -> MutexGuard<'_, HashMap<Likeness, Lane>> {
+        self.0.lock().unwrap_or_else(|poison| poison.into_inner())
+    }
+
+    /// Waits until no look-alike is between its plan and its call.
+    pub(super) async fn enter(&self, likeness: Likeness) {
+        let lane = || Lane { turn: Arc::new(Semaphore::new(1)), holder: None };
+        let turn = Arc::clone(&self.lanes().entry(likeness).or_insert_with(lane).turn);
+        let Ok(turn) = turn.acquire_owned().await else { return };
+        let (holder, called) = oneshot::channel();
+        self.lanes().entry(likeness).and_modify(|lane| lane.holder = Some(holder));
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(PATIENCE, called).await;
+            drop(turn);
+        });
+    }
+
+    pub(super) fn leave(&self, likeness: Likeness) {
+        self.lanes().entry(likeness).and_modify(|lane| lane.holder = None);
+    }
+
+    /// Lets everyone through: an engine that is stopping starts nothing more.
+    pub(super) fn open(&self) {
+        self.lanes().values().for_each(|lane| lane.turn.close());
+    }
+}

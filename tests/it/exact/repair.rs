@@ -1,0 +1,210 @@
+//! From a kill, through the repair, to a receipt.
+
+use serde_json::{Value, json};
+
+use super::rig::{REST, Rig, effects, in_doubt, object, outcomes};
+use crate::support::wait_until;
+
+on_both_engines! {
+    five_passwords_that_fed_five_files_survive_a_kill,
+    every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left,
+    nothing_is_in_doubt_when_only_the_engine_dies,
+}
+
+/// Five passwords in five files, and then a call to crash during.
+pub fn passwords() -> String {
+    let last = object("last", r#"name = "last""#, "depends_on = [local_file.f]");
+    format!(
+        r#"{REST}{last}
+        resource "random_password" "p" {{
+          count  = 5
+          length = 24
+        }}
+        resource "local_file" "f" {{
+          count    = 5
+          filename = "${{var.out}}/${{count.index}}"
+          content  = random_password.p[count.index].result
+        }}
+        variable "out" {{ default = "../out" }}
+        "#
+    )
+}
+
+pub fn handed_out(rig: &Rig) -> Vec<String> {
+    (0..5).map(|number| rig.user.read(format!("../out/{number}"))).collect()
+}
+
+pub fn in_state(rig: &Rig) -> Vec<String> {
+    let instances = rig.cloud.instances();
+    let password = |number| &instances[&format!("random_password.p[{number}]")]["attributes"];
+    (0..5).map(|number| password(number)["result"].as_str().unwrap().to_owned()).collect()
+}
+
+fn five_passwords_that_fed_five_files_survive_a_kill(engine: &str) {
+    let rig = Rig::new(engine, &passwords());
+    rig.crash_during(&["POST last"], || true);
+    let passwords = handed_out(&rig);
+    let leaks = |text: &str| passwords.iter().any(|password| text.contains(password));
+    let journal = std::fs::read(&rig.files("calls.journal")[0]).unwrap();
+    assert!(!leaks(&String::from_utf8_lossy(&journal)));
+
+    let first = rig.user.run("recover").exits(5).says("random_password.p[4]");
+    assert!(!leaks(&first.all()));
+    let sealed = rig.user.json(0, "show")["change"].clone();
+    let found = rig.repair("");
+    assert!(!leaks(&found.to_string()));
+    assert!([&found["change"], &found["mends"]].contains(&&sealed), "the repair was sealed anew");
+    assert_eq!(in_doubt(&found), ["restapi_object.last"]);
+    assert_eq!(in_state(&rig), passwords);
+
+    let residual = rig.user.json(5, "recover");
+    assert_eq!(residual["change"], found["mends"]);
+    assert_eq!(effects(&residual), ["create restapi_object.last"]);
+    assert_eq!(residual["needs"], json!(["repeat"]));
+    assert!(rig.files("calls.journal").iter().all(|file| file.metadata().unwrap().len() == 0));
+    rig.apply_cleanly("--allow repeat");
+    assert_eq!((in_state(&rig), handed_out(&rig)), (passwords.clone(), passwords));
+}
+
+fn every_kind(version: u32) -> String {
+    let named = |block: &str, more: &str| {
+        object(block, &format!(r#"name = "{block}", version = {version}"#), more)
+    };
+    let replaced = format!(r#"force_new = ["{version}"]"#);
+    let created_first = format!("{replaced}\n lifecycle {{ create_before_destroy = true }}");
+    let always = [
+        named("updated", ""),
+        named("replaced", &replaced),
+        named("swapped", &created_first),
+        named("half_swapped", &created_first),
+    ];
+    let only_now = match version {
+        1 => named("deleted", "") + r#"resource "random_pet" "old_name" {}"#,
+        _ => {
+            let endless = "provisioner \"local-exec\" {\n command = \"test -e go || sleep 600\"\n }";
+            let quick = "provisioner \"local-exec\" {\n command = \"true\"\n }";
+            let rest = r#"
+                resource "random_pet" "new_name" {}
+                moved {
+                  from = random_pet.old_name
+                  to   = random_pet.new_name
+                }
+                provider "random" { alias = "other" }
+                resource "random_password" "p" { length = 12 }
+                module "m" {
+                  for_each  = toset(["a.b"])
+                  source    = "./m"
+                  providers = { random = random.other }
+                  secret    = random_password.p.result
+                }
+                resource "terraform_data" "built_in" {}
+            "#;
+            named("cut", endless) + &named("provisioned", quick) + rest
+        }
+    };
+    format!("{REST}{}{only_now}", always.concat())
+}
+
+const MODULE: &str = r#"
+terraform {
+  required_providers {
+    random = { source = "hashicorp/random" }
+  }
+}
+variable "secret" {}
+resource "random_shuffle" "s" {
+  input   = ["plain", var.secret]
+  keepers = { plain = "text", hidden = var.secret }
+}
+"#;
+
+fn every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left(engine: &str) {
+    let rig = Rig::new(engine, &every_kind(1));
+    rig.apply_cleanly("");
+    let before = rig.cloud.instances();
+    rig.user.write("main.tf", every_kind(2)).write("m/main.tf", MODULE);
+    rig.crash_during(&["DELETE half_swapped"], || {
+        rig.events("apply_complete").len() == 11 && rig.events("provision_start").len() == 2
+    });
+    let found = rig.user.run("--json recover").exits(5).says("cannot rebuild terraform_data").json();
+    assert_eq!(found["needs"], json!([]));
+    assert_eq!(in_doubt(&found), ["restapi_object.cut", "restapi_object.half_swapped"]);
+    rig.user.run("apply --yes").exits(0);
+
+    let state = rig.cloud.instances();
+    let id = |instance: &Value| instance["attributes"]["id"].clone();
+    for object in rig.cloud.world().objects.values() {
+        let instance = &state[&format!("restapi_object.{}", object["name"].as_str().unwrap())];
+        assert_eq!(id(instance), object["id"]);
+        assert!(instance["attributes"]["data"].as_str().unwrap().contains(r#""version":2"#));
+        assert_eq!(instance["status"] == "tainted", object["name"] == "cut", "{object}");
+    }
+    let old = "restapi_object.half_swapped";
+    assert_eq!(id(&state[&format!("{old} (deposed)")]), id(&before[old]));
+    assert_eq!(state["random_pet.new_name"], before["random_pet.old_name"]);
+    let shuffle = &state[r#"module.m["a.b"].random_shuffle.s"#];
+    assert!(shuffle["provider"].as_str().unwrap().ends_with(r#"random"].other"#));
+    assert_eq!(shuffle["dependencies"], json!(["random_password.p"]));
+    assert_eq!(shuffle["sensitive_attributes"].as_array().unwrap().len(), 2);
+    assert_eq!(state.len(), 10, "{:?}", state.keys());
+
+    // The held delete took effect. Had it not, the deposed object would be left to delete.
+    let unanswered = before[old]["attributes"]["api_response"].as_str().unwrap();
+    let unanswered: Value = serde_json::from_str(unanswered).unwrap();
+    rig.cloud.world().objects.insert(unanswered["id"].as_str().unwrap().into(), unanswered);
+    let residual = rig.user.json(5, "recover");
+    let left = effects(&residual);
+    assert!(left[0] == format!("delete {old} (deposed)") || left[0].contains("built_in"), "{left:?}");
+    assert_eq!(left.iter().filter(|effect| !effect.contains("built_in")).count(), 2, "{left:?}");
+    assert!(left.contains(&"replace restapi_object.cut".into()), "{left:?}");
+    assert_eq!(outcomes(&residual)["restapi_object.replaced"], "recorded");
+    rig.user.write("go", "");
+    rig.apply_cleanly("--allow destroy,repeat");
+    assert_eq!(rig.cloud.world().objects.len(), 6);
+}
+
+/// Ten look-alikes, which the cloud sees all at once: the gate does not keep calls apart.
+fn nothing_is_in_doubt_when_only_the_engine_dies(engine: &str) {
+    let objects = object("o", r#"name = "o${count.index}""#, "count = 10");
+    let rig = Rig::new(engine, &format!("{REST}{objects}"));
+    let calls: Vec<_> = (0..10).map(|number| format!("POST o{number}")).collect();
+    rig.cloud.hold(&calls.iter().map(String::as_str).collect::<Vec<_>>());
+    let mut apply = rig.start_apply();
+    rig.cloud.await_held();
+    rig.kill_engine();
+    wait_until("the engine is gone", || rig.processes().iter().all(|(_, name)| name != engine));
+    rig.cloud.hold(&[]);
+    assert_eq!(apply.wait().unwrap().code(), Some(5));
+
+    assert_eq!(in_doubt(&rig.repair("")), [""; 0]);
+    let done = rig.user.json(0, "recover");
+    assert!(outcomes(&done).values().all(|outcome| outcome == "recorded"), "{done:#}");
+    assert_eq!((rig.cloud.world().calls.len(), rig.cloud.instances().len()), (10, 10));
+    assert!(rig.files("calls.journal").is_empty());
+}
+
+#[test]
+fn a_supervisor_that_dies_alone_takes_only_the_running_calls_with_it() {
+    let rig = Rig::new("tofu", &passwords());
+    rig.cloud.hold(&["POST last"]);
+    let mut apply = rig.start_apply();
+    rig.cloud.await_held();
+    rig.kill_named(|pid, name| name == "sprag" && pid.as_raw_pid() != apply.id() as i32);
+    assert_eq!(apply.wait().unwrap().code(), Some(5));
+    // The engine has saved all the rest itself, so there is nothing to repair.
+    let found = rig.user.json(5, "recover");
+    assert_eq!((&found["mends"], &found["attempt"]), (&Value::Null, &json!(2)));
+    assert_eq!(in_doubt(&found), ["restapi_object.last"]);
+    assert_eq!(in_state(&rig), handed_out(&rig));
+}
+
+#[test]
+fn a_repair_can_be_done_without() {
+    let rig = Rig::new("tofu", &passwords());
+    rig.crash_during(&["POST last"], || true);
+    rig.user.write("broken.tf", r#"output "o" { value = file(random_password.p[0].id) }"#);
+    rig.user.run("recover").exits(3).says("--no-repair");
+    let residual = rig.user.json(5, "recover --no-repair");
+    assert!(effects(&residual).contains(&"create random_password.p[0]".into()));
+    assert!(residual["needs"].as_array().unwrap().contains(&json!("repeat")));
+}

@@ -1,0 +1,209 @@
+//! A stack with exact recovery on, whose state is in the [`Cloud`]: both engines then save it at
+//! most every 20 seconds, so a kill loses all that they have done.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use super::cloud::Cloud;
+use crate::support::{Sandbox, repository, tool, wait_until};
+
+/// The provider of `restapi_object`, which speaks protocol 6.
+pub const REST: &str = r#"
+variable "cloud" {}
+provider "restapi" {
+  uri                  = var.cloud
+  write_returns_object = true
+}
+"#;
+
+/// A `restapi_object`, with `more` among its arguments.
+pub fn object(block: &str, data: &str, more: &str) -> String {
+    format!(
+        r#"resource "restapi_object" "{block}" {{
+             path                      = "/objects"
+             data                      = jsonencode({{ {data} }})
+             ignore_all_server_changes = true
+             {more}
+           }}
+        "#
+    )
+}
+
+pub struct Rig {
+    pub user: Sandbox,
+    pub cloud: Arc<Cloud>,
+    engine: String,
+}
+
+impl Rig {
+    pub fn new(engine: &str, configuration: &str) -> Self {
+        Self::on(Arc::new(Cloud::start()), engine, configuration)
+    }
+
+    /// The same stack, checked out on a machine that shares no file with this one.
+    pub fn elsewhere(&self) -> Self {
+        Self::on(Arc::clone(&self.cloud), &self.engine, &self.user.read("main.tf"))
+    }
+
+    fn on(cloud: Arc<Cloud>, engine: &str, configuration: &str) -> Self {
+        let user = Sandbox::new();
+        let (mirror, settings, temporary) =
+            (user.outside("mirror"), user.outside("engine.rc"), user.outside("tmp"));
+        link_providers(&mirror);
+        let installation = format!("provider_installation {{\n filesystem_mirror {{\n path = {mirror:?}\n}}\n}}");
+        std::fs::write(&settings, installation).unwrap();
+        std::fs::create_dir(&temporary).unwrap();
+        let state = format!("{}/state", cloud.url);
+        let backend = format!(
+            "terraform {{\n backend \"http\" {{\n address = {state:?}\n lock_address = {state:?}\n \
+             unlock_address = {state:?}\n}}\n}}"
+        );
+        user.write("backend.tf", backend).write("main.tf", configuration);
+        user.write("sprag.toml", "exact_recovery = true\n");
+        let user = user
+            .with_env("SPRAG_ENGINE", tool(engine))
+            .with_env("TF_CLI_CONFIG_FILE", settings)
+            .with_env("TF_VAR_cloud", &cloud.url)
+            .with_env("TMPDIR", temporary);
+        Self { user, cloud, engine: engine.into() }
+    }
+
+    pub fn with_env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.user = self.user.clone().with_env(name, value);
+        self
+    }
+
+    pub fn start_apply(&self) -> Child {
+        let mut apply = self.user.command("apply --yes --allow destroy");
+        apply.stdout(Stdio::null()).stderr(Stdio::inherit()).spawn().unwrap()
+    }
+
+    /// Applies without a crash. What the journal would have rebuilt must then equal the state.
+    #[track_caller]
+    pub fn apply_cleanly(&self, arguments: &str) {
+        let applied = self.user.json(0, &format!("apply --yes {arguments}"));
+        assert_eq!(applied["state"], "verified");
+        assert!(!applied["notes"].to_string().contains("exact recovery"), "{}", applied["notes"]);
+        assert_eq!(self.files("calls.journal"), [] as [PathBuf; 0]);
+    }
+
+    /// Applies until these calls have taken effect, and kills everything before their replies.
+    pub fn crash_during(&self, calls: &[&str], ready: impl Fn() -> bool) {
+        self.cloud.hold(calls);
+        let apply = self.start_apply();
+        self.cloud.await_held();
+        wait_until("the rest of the work is done", ready);
+        self.kill_everything(apply);
+        self.cloud.hold(&[]);
+    }
+
+    /// Recovers, and applies the repair. Returns what recovery said.
+    #[track_caller]
+    pub fn repair(&self, flags: &str) -> Value {
+        let found = self.user.json(5, &format!("recover {flags}"));
+        assert!(found["mends"].is_string() && found["mends"] != found["change"], "{found:#}");
+        assert_eq!(self.user.json(0, "apply --yes")["change"], found["change"]);
+        found
+    }
+
+    /// The private files in this user's home whose names start so.
+    pub fn files(&self, prefix: &str) -> Vec<PathBuf> {
+        let all = WalkDir::new(self.user.home()).into_iter().flatten();
+        let named = all.filter(|file| file.file_name().to_string_lossy().starts_with(prefix));
+        named.map(walkdir::DirEntry::into_path).collect()
+    }
+
+    /// The addresses of the engine's events of one type, in the apply that is not closed yet.
+    pub fn events(&self, kind: &str) -> Vec<String> {
+        let streams = self.files("journal-").into_iter().flat_map(std::fs::read_to_string);
+        let streams: String = streams.collect();
+        let events = streams.lines().flat_map(serde_json::from_str::<Value>);
+        let events = events.filter(|event| event["type"] == kind);
+        events.map(|event| event["hook"]["resource"]["addr"].as_str().unwrap().into()).collect()
+    }
+
+    /// The processes that descend from this user's commands, each with its name.
+    pub fn processes(&self) -> Vec<(Pid, String)> {
+        let ours = |process: procfs::process::Process| {
+            let home = process.environ().ok()?.remove(OsStr::new("SPRAG_HOME"))?;
+            let name = process.stat().ok().filter(|_| home == self.user.home())?.comm;
+            Some((Pid::from_raw(process.pid)?, name))
+        };
+        procfs::process::all_processes().unwrap().flatten().filter_map(ours).collect()
+    }
+
+    /// As the end of a container would: none of them gets to see another die.
+    pub fn kill_everything(&self, mut apply: Child) {
+        self.signal_all(Signal::STOP);
+        wait_until("all have died", || !self.signal_all(Signal::KILL));
+        apply.wait().unwrap();
+    }
+
+    fn signal_all(&self, signal: Signal) -> bool {
+        let processes = self.processes();
+        processes.iter().for_each(|(pid, _)| kill_process(*pid, signal).unwrap_or(()));
+        !processes.is_empty()
+    }
+
+    pub fn kill_named(&self, is_victim: impl Fn(Pid, &str) -> bool) {
+        for (pid, _) in self.processes().into_iter().filter(|(pid, name)| is_victim(*pid, name)) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    }
+
+    pub fn kill_engine(&self) {
+        self.kill_named(|_, name| name == self.engine);
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.signal_all(Signal::KILL);
+    }
+}
+
+/// Each address with its outcome, from what recovery said.
+pub fn outcomes(found: &Value) -> BTreeMap<String, String> {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let resources = found["resources"].as_array().unwrap().iter();
+    resources.map(|step| (text(&step["address"]), text(&step["outcome"]))).collect()
+}
+
+pub fn in_doubt(found: &Value) -> Vec<String> {
+    outcomes(found).into_iter().filter(|(_, is)| is == "in_doubt").map(|(at, _)| at).collect()
+}
+
+/// Such as `create a.b`, for all that a sealed plan would do.
+pub fn effects(sealed: &Value) -> Vec<String> {
+    let effect = |effect: &Value| {
+        let deposed = effect.get("deposed").map_or("", |_| " (deposed)");
+        let [action, address] = ["action", "address"].map(|key| effect[key].as_str().unwrap());
+        format!("{action} {address}{deposed}")
+    };
+    let mut effects: Vec<_> = sealed["effects"].as_array().unwrap().iter().map(effect).collect();
+    effects.sort();
+    effects
+}
+
+/// Offers conda-forge's providers under both engines' registries.
+fn link_providers(mirror: &std::path::Path) {
+    for tools in ["test", "providers"] {
+        let installed = repository().join(".tools").join(tools).join("plugins");
+        for file in WalkDir::new(&installed).min_depth(6) {
+            let file = file.expect("run the tests with scripts/test").into_path();
+            let within: PathBuf = file.strip_prefix(&installed).unwrap().iter().skip(1).collect();
+            for registry in ["registry.opentofu.org", "registry.terraform.io"] {
+                let link = mirror.join(registry).join(&within);
+                std::fs::create_dir_all(link.parent().unwrap()).unwrap();
+                std::os::unix::fs::symlink(&file, link).unwrap();
+            }
+        }
+    }
+}
