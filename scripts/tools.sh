@@ -43,6 +43,7 @@ install_test_tools() {
   conda_env test terraform=1.15.5 conftest=0.68.0 terragrunt=1.0.6 actionlint=1.7.12 temporalio-cli=1.7.0 \
     terraform-provider-local=2.9.0 terraform-provider-random=3.9.0 terraform-provider-time=0.14.0 \
     terraform-provider-postgresql=1.26.0
+  conda_env providers terraform-provider-aws=6.46.0 terraform-provider-restapi=3.0.0
   compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || conda_env postgresql postgresql=18.6
 
   if [ ! -x "$tools/python/bin/moto_server" ]; then

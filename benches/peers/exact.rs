@@ -11,14 +11,18 @@ const ROUNDS: usize = 5;
 pub fn run(scale: usize) {
     let chosen = std::env::var("SPRAG_BENCH_RESOURCES");
     let count = chosen.map_or(2000 * scale, |count| count.parse().unwrap());
-    println!("{:<10}  {:<22}  {:>10}  {:>10}  {:>15}", "engine", "creates", "off", "on", "added, each");
+    println!(
+        "{:<10}  {:<22}  {:>10}  {:>10}  {:>15}",
+        "engine", "creates", "off", "on", "added, each"
+    );
     for engine in ["tofu", "terraform"] {
         let cases = [
             (count, "random_id", "byte_length = 8"),
             (10, "time_sleep", r#"create_duration = "2s""#),
         ];
         for (count, kind, argument) in cases {
-            let block = format!("resource \"{kind}\" \"r\" {{\n count = {count}\n {argument}\n}}\n");
+            let block =
+                format!("resource \"{kind}\" \"r\" {{\n count = {count}\n {argument}\n}}\n");
             // In turns, so that a drift of the machine falls on both alike.
             let rounds = (0..ROUNDS).map(|_| [false, true].map(|on| apply(engine, &block, on)));
             let (off, on): (Vec<_>, Vec<_>) = rounds.map(Into::into).unzip();
@@ -27,15 +31,18 @@ pub fn run(scale: usize) {
             println!("{engine:<10}  {what:<22}  {off:>10.2?}  {on:>10.2?}  {added:>12.2} ms");
         }
     }
-    println!("Goals: at most 1 ms added at 2,000, and ten sleeps of 2 s overlap. Median of {ROUNDS}.");
+    println!(
+        "Goals: at most 1 ms added at 2,000, and ten sleeps of 2 s overlap. Median of {ROUNDS}."
+    );
 }
 
 /// Times `sprag apply` of a sealed plan, from its checks to its receipt.
 fn apply(engine: &str, configuration: &str, is_exact: bool) -> Duration {
     let user = Sandbox::new().with_env("SPRAG_ENGINE", tool(engine));
     // The registry that conda-forge's providers are filed under.
-    let sources = ["random", "time"]
-        .map(|name| format!("{name} = {{ source = \"registry.terraform.io/hashicorp/{name}\" }}\n"));
+    let sources = ["random", "time"].map(|name| {
+        format!("{name} = {{ source = \"registry.terraform.io/hashicorp/{name}\" }}\n")
+    });
     let providers = format!("terraform {{\n required_providers {{\n{}}}\n}}\n", sources.concat());
     user.write("main.tf", providers + configuration);
     user.write("sprag.toml", format!("exact_recovery = {is_exact}\n"));

@@ -1,6 +1,7 @@
 //! Every benchmark, each beside its peer in the same run. `scripts/bench` installs the peers.
 
 mod change;
+mod exact;
 mod lease;
 #[allow(dead_code, unused_imports, reason = "the tests use the rest of it")]
 #[path = "../../tests/it/support/mod.rs"]
@@ -22,6 +23,7 @@ fn main() {
         ("apply", change::apply),
         ("check", change::check),
         ("status", change::status),
+        ("exact", exact::run),
         ("lease", lease::run),
         ("tenant", tenant::run),
         ("volume", volume::run),

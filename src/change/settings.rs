@@ -36,6 +36,8 @@ pub(crate) struct Settings {
     pub expiry: Option<Duration>,
     /// How long an apply may run before it is interrupted. The default is no limit.
     pub time_limit: Option<Duration>,
+    /// Whether to journal providers' answers during an apply, so that a crash loses none.
+    pub exact_recovery: bool,
     pub approval: ApprovalSettings,
     pub gate: Vec<Gate>,
     pub stage: Vec<Stage>,

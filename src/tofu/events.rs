@@ -65,6 +65,10 @@ pub(crate) enum Happening {
     Finished,
     /// Added by whoever knows that nothing is missing before it.
     Closed,
+    /// Added once the providers' journal has put the other facts right.
+    Amended,
+    /// The state was found to hold every answer for this resource.
+    Vouched(Address),
 }
 
 impl Fact {

@@ -3,6 +3,7 @@
 
 mod change;
 mod console;
+mod exact;
 mod server;
 mod support;
 mod tenant;

@@ -46,6 +46,9 @@ pub(crate) enum Piece {
     /// The facts of the journal, once the engine has ended.
     #[strum(to_string = "facts.json")]
     Facts,
+    /// The providers' journal. It grows by many small parts, and any beginning of it is of use.
+    #[strum(to_string = "calls.journal")]
+    Calls,
 }
 
 impl Piece {
@@ -94,7 +97,7 @@ impl Call for PutPiece {
         if !planning {
             caller.require(Role::Operator)?;
         }
-        if !(0..Piece::MOST_PARTS).contains(&self.part) {
+        if self.part < 0 || self.part >= Piece::MOST_PARTS && self.piece != Piece::Calls {
             return Err(Error::invalid(
                 "too_large",
                 format!("{} is over the limit of 2 GiB", self.piece),
@@ -105,6 +108,9 @@ impl Call for PutPiece {
         }
         let content =
             BASE64_STANDARD.decode(self.base64).or_invalid("bad_request", "not base64")?;
+        if self.part == 0 && content.is_empty() {
+            tx.delete_blobs(&self.piece.blob(&self.of))?;
+        }
         tx.put_blob(&self.piece.blob(&self.of), self.part, &content)
     }
 }

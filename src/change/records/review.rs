@@ -85,6 +85,15 @@ pub(crate) struct Surgery {
     pub mends: Option<ChangeId>,
 }
 
+impl Surgery {
+    /// The operation that puts providers' answers back after a crash.
+    pub(crate) const REPAIR: &str = "repair";
+
+    pub(crate) fn is_repair(&self) -> bool {
+        self.operation == Self::REPAIR
+    }
+}
+
 /// The rules of the checkout that planned.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

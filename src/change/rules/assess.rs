@@ -1,6 +1,6 @@
 //! Setting journals against the state: what became of each planned step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::change::records::{Outcome, State, Step};
 use crate::record::Timestamp;
@@ -36,6 +36,7 @@ struct Journal<'a> {
     finished: bool,
     diagnosed: bool,
     unsaved: bool,
+    vouched: BTreeSet<&'a Address>,
 }
 
 impl<'a> Journal<'a> {
@@ -73,6 +74,8 @@ impl<'a> Journal<'a> {
                 Happening::Unsaved => journal.unsaved = true,
                 Happening::Finished => journal.finished = true,
                 Happening::Closed => journal.whole = true,
+                Happening::Vouched(address) => drop(journal.vouched.insert(address)),
+                Happening::Amended => {}
             }
         }
         journal
@@ -95,7 +98,8 @@ impl<'a> Journal<'a> {
     fn step(&self, effect: &Effect, verb: Verb, before: &Inventory, after: &Inventory) -> Step {
         let seen = self.seen.get(&(&effect.address, verb)).cloned().unwrap_or_default();
         let done = seen.completions > 0 || self.finished;
-        let shows = shows(effect, verb, before, after, seen.id.as_deref(), done && self.saved());
+        let saved = self.saved() || self.vouched.contains(&effect.address);
+        let shows = shows(effect, verb, before, after, seen.id.as_deref(), done && saved);
         let open = seen.starts > seen.completions + seen.errors || seen.unanswered || seen.cut;
         // An object in the state proves its create or delete, but not that provisioners ran.
         let proven = shows && verb != Verb::Update && !(effect.provisioned && verb == Verb::Create);

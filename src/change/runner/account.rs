@@ -50,6 +50,12 @@ impl Trail {
         self.0.last().map_or(&[], |(.., facts)| facts)
     }
 
+    pub(super) fn amend_last(&mut self, amended: Vec<Fact>) {
+        if let Some((.., facts)) = self.0.last_mut() {
+            *facts = amended;
+        }
+    }
+
     /// For when the state cannot be read: as if nothing had been saved.
     pub(super) fn last_inventory(&self) -> Inventory {
         self.0.last().map(|(_, before, _)| before.clone()).unwrap_or_default()
@@ -121,7 +127,9 @@ impl Desk<'_> {
             known.push(self.link.call(FetchFacts { of: review.id(), fence: fence.clone() })?);
         }
         // Of equals, the first has the most ids.
-        Ok(known.into_iter().rev().max_by_key(Vec::len).unwrap_or_default())
+        let is_amended = |facts: &[Fact]| facts.iter().any(|fact| fact.what == Happening::Amended);
+        let fullest = known.into_iter().rev().max_by_key(|facts| (is_amended(facts), facts.len()));
+        Ok(fullest.unwrap_or_default())
     }
 
     /// Makes a journal outlast a reboot, and reach whichever machine carries the change on.

@@ -10,6 +10,7 @@ mod bundle;
 mod desk;
 mod drift;
 mod envelope;
+mod exact;
 mod gates;
 mod imports;
 mod launch;

@@ -17,6 +17,8 @@ use crate::tofu::{Detail, Flag, Plan, State};
 pub(super) struct Cleared {
     pub inputs: Inputs,
     pub artifact: Vec<u8>,
+    /// The plan's JSON, if anything had need of it.
+    pub json: Option<Vec<u8>>,
     pub state: State,
 }
 
@@ -42,7 +44,8 @@ impl Site<'_> {
         }
 
         let is_gated = review.gates_at(When::PreApply).next().is_some();
-        let wants_json = review.surgery.is_none() && (is_gated || !fresh);
+        let wants_json =
+            review.surgery.is_none() && (is_gated || !fresh || self.config.settings.exact_recovery);
         let json = self.initialised(|site| {
             let mut seal = site.seal(&inputs.key)?;
             site.check_seal(review, &seal, &[Part::CHECKOUT, &[Part::Arguments]].concat())?;
@@ -76,7 +79,7 @@ impl Site<'_> {
         if review.surgery.is_some() {
             super::surgery::check_edits(review, &state, &State::parse(&artifact)?, &inputs.key)?;
         }
-        Ok(Cleared { inputs, artifact, state })
+        Ok(Cleared { inputs, artifact, json, state })
     }
 
     fn unseal(&self, vault: &Vault, review: &Review, fence: &Fence) -> Result<(Inputs, Vec<u8>)> {

@@ -23,6 +23,8 @@ pub(crate) struct Recovery<'a> {
     pub imports: Vec<Import>,
     /// Their word that a runner on another machine has stopped for good.
     pub runner_gone: bool,
+    /// Whether to repair the state from the providers' journal, if there is one.
+    pub repairs: bool,
 }
 
 pub(crate) struct Recovered {
@@ -221,7 +223,7 @@ impl Site<'_> {
     }
 
     /// Sets the journals against the state. The ids in the steps are not yet scrubbed.
-    fn assess(&mut self, inquest: &Inquest) -> Result<(Vec<Step>, tofu::State)> {
+    pub(super) fn assess(&mut self, inquest: &Inquest) -> Result<(Vec<Step>, tofu::State)> {
         let state = self.state()?;
         self.conceal(state.secrets())?;
         let steps = match inquest.claimed.review().surgery {
@@ -237,6 +239,10 @@ impl Site<'_> {
         recovery: &Recovery,
         recovered: &mut Recovered,
     ) -> Result<()> {
+        if let Some(repair) = self.repair(inquest, recovery)? {
+            recovered.change = repair;
+            return Ok(());
+        }
         let (steps, state) = self.assess(inquest)?;
         inquest.record(self.desk, self.scrubbed(steps.clone()))?;
         let (key, review) = (inquest.inputs.key.clone(), inquest.claimed.review());

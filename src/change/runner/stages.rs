@@ -184,8 +184,12 @@ impl Desk<'_> {
         if let Some(unfinished) = overview.views().find(is_unfinished)
             && self.view(&change)?.state() == State::Empty
         {
-            let recovery =
-                Recovery { signer: approver.signer, imports: Vec::new(), runner_gone: false };
+            let recovery = Recovery {
+                signer: approver.signer,
+                imports: Vec::new(),
+                runner_gone: false,
+                repairs: true,
+            };
             let recovered = desk.recover(leg.request.clone(), &unfinished, &recovery)?;
             (change, refusal) = (recovered.change, recovered.error);
         }

@@ -60,7 +60,7 @@ fn carry_out(desk: Desk, Order { of, request, fresh }: Order) -> Result<()> {
     let earlier = site.trail(&view.change, &fence)?;
     let signer = desk.home.signer(None)?;
     site.keep_state_before(review, &cleared)?;
-    let journal = site.open_journal(review)?;
+    let journal = site.open_journal(review, &cleared)?;
     if interrupted() {
         return Err(Error::refused(
             "interrupted",

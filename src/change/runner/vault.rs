@@ -105,7 +105,7 @@ impl Vault<'_> {
         self.dir.join("speech.txt")
     }
 
-    fn path(&self, piece: Piece) -> PathBuf {
+    pub(super) fn path(&self, piece: Piece) -> PathBuf {
         self.dir.join(piece.to_string())
     }
 
@@ -137,6 +137,11 @@ impl Vault<'_> {
         let _ = std::fs::remove_file(self.path(piece));
     }
 
+    /// Deletes a piece here and on the server.
+    pub(super) fn destroy(&self, piece: Piece) -> Result<()> {
+        self.share(piece, &[]).map(|()| self.discard(piece))
+    }
+
     /// This machine's copy or else, under the stack's lease, the server's.
     pub(super) fn get(&self, piece: Piece, fence: Option<&Fence>) -> Result<Option<Vec<u8>>> {
         match files::read(&self.path(piece))? {
@@ -152,6 +157,7 @@ impl Vault<'_> {
         for part in 0.. {
             let fetch = FetchPiece { of: self.of.clone(), piece, part, fence: fence.clone() };
             match self.desk.link.call(fetch)? {
+                None if piece == Piece::Calls => break,
                 None => return Ok(None),
                 Some(last) if last.is_empty() => break,
                 Some(base64) => {

@@ -8,6 +8,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::account::{Claimed, Trail, is_whole};
+use super::exact::Tapped;
 use super::preflight::Cleared;
 use super::{Desk, Notice, Site, both};
 use crate::change::controller::ShipFacts;
@@ -30,10 +31,11 @@ pub(super) struct Journal {
     speech: File,
     reserved: u64,
     facts: Vec<Fact>,
+    tapped: Option<Tapped>,
 }
 
 impl Site<'_> {
-    pub(super) fn open_journal(&self, review: &Review) -> Result<Journal> {
+    pub(super) fn open_journal(&self, review: &Review, cleared: &Cleared) -> Result<Journal> {
         let vault = self.desk.vault(&review.stack, review.id());
         vault.create()?;
         let (path, doing) = (vault.journal_file(ProcessId::current()), "make room for the journal");
@@ -46,6 +48,7 @@ impl Site<'_> {
             speech: files::create_private(&vault.speech_file())?,
             reserved: 2 * RESERVE_BYTES,
             facts: Vec::new(),
+            tapped: self.open_tap(review, cleared)?,
         })
     }
 
@@ -63,6 +66,7 @@ impl Site<'_> {
         self.desk.tell(Notice::Began(steps.filter(|verb| *verb <= Verb::Update).count()));
         let output = journal.file.try_clone().or_failed("open the journal")?;
         let mut apply = self.engine.apply(&cleared.artifact, &self.apply_flags(review), output)?;
+        let tapped = journal.tapped.take().inspect(|tapped| tapped.tap.attach(&mut apply));
 
         let (outbox, inbox) = mpsc::channel();
         let parcel = ShipFacts { of: review.id(), nonce: nonce.into(), part: 0, facts: Vec::new() };
@@ -71,6 +75,7 @@ impl Site<'_> {
         let ((), ending) = both(shipping, || {
             let engine = apply.spawn().or_failed("start the engine")?;
             let (status, mut notes) = self.watch(engine, &mut journal, &outbox, cancelled)?;
+            let intent = tapped.map(|tapped| self.close_tap(tapped, claimed, cancelled));
             if status.code().is_none() {
                 notes.push(format!("The engine was killed ({status})."));
                 // If anything outlasts this, `recover` says so.
@@ -81,8 +86,16 @@ impl Site<'_> {
                 let _ = outbox.send(Fact::now(Happening::Closed));
             }
             drop(outbox);
+            if let Some(intent) = &intent {
+                notes.extend(self.read_tap(review, &cleared, intent, &mut journal.facts));
+            }
             trail.push(review.clone(), cleared.inputs.before, journal.facts);
-            self.end_apply(claimed, &trail, &cleared.inputs.key, status.success(), notes)
+            let key = &cleared.inputs.key;
+            let ending = self.end_apply(claimed, &trail, key, status.success(), notes)?;
+            if intent.is_some() {
+                self.settle_calls(review, &ending);
+            }
+            Ok(ending)
         });
         ending
     }

@@ -1,7 +1,9 @@
 //! A change with its records read, for whoever shows it.
 
 use super::View;
-use crate::change::records::{Ending, Event, GateRun, Judgement, Kind, Review, State, Step};
+use crate::change::records::{
+    Ending, Event, GateRun, Judgement, Kind, Review, State, Step, Surgery,
+};
 use crate::error::{Error, Result};
 use crate::process::text::some_of;
 use crate::record::{Record, Signed};
@@ -77,16 +79,25 @@ impl Dossier {
                     .with_hint(format!("mend that, then {again}")),
             );
         }
+        let is_repair = self.review().surgery.as_ref().is_some_and(Surgery::is_repair);
         let (code, why, hint) = match view.state() {
             State::Verified | State::Empty => return None,
-            State::Sealed | State::Approved if attempt.number > 1 => {
+            State::Sealed | State::Approved if attempt.number > 1 || is_repair => {
                 let yes = format!("sprag apply {id} --yes{}", Kind::flag(&attempt.needs));
                 let hint = if view.state() == State::Sealed {
                     format!("`{next}` and then `sprag apply {id}`; or `{yes}`")
                 } else {
                     next
                 };
-                ("residual", "is not finished: its residual is sealed, and awaits its apply", hint)
+                if is_repair {
+                    ("repair", "repairs the state after a crash, and awaits its apply", hint)
+                } else {
+                    (
+                        "residual",
+                        "is not finished: its residual is sealed, and awaits its apply",
+                        hint,
+                    )
+                }
             }
             State::Failed if view.change.surgery.is_some() => {
                 ("failed", "failed", "make the edit again".into())

@@ -19,6 +19,9 @@ pub(in crate::cli) struct Args {
     /// Bring in an object that you have found to exist; repeat it for several
     #[arg(long, value_name = "ADDRESS=ID")]
     import: Vec<Import>,
+    /// With exact recovery, go on without repairing the state from the providers' journal
+    #[arg(long)]
+    no_repair: bool,
     /// Only write all that recovery needs to an encrypted file, stopping the apply if it runs
     #[arg(long, value_name = "FILE", conflicts_with_all = ["from", "import"])]
     export: Option<PathBuf>,
@@ -68,19 +71,24 @@ pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
         return export(desk, request, &view, &file);
     }
 
-    let recovery = Recovery { signer: &key.signer(context)?, imports: args.import, runner_gone };
+    let recovery = Recovery {
+        signer: &key.signer(context)?,
+        imports: args.import,
+        runner_gone,
+        repairs: !args.no_repair,
+    };
     let recovered = desk.recover(request, &view, &recovery)?;
     let dossier = desk.dossier(&recovered.change)?;
-    let mut text = render::outcome(&dossier, render::LISTED);
+    let (mut text, mut json) = (render::outcome(&dossier, render::LISTED), render::json(&dossier));
     if dossier.view.change.latest.claim.is_none() {
         let crashed = desk.dossier(&view.change.id)?;
         let (account, review) =
             (render::account(&crashed, render::LISTED), render::review(&dossier, render::LISTED));
         text = format!("What change {} has done so far:\n{account}\n{review}", view.change.id);
+        json["resources"] = json!(crashed.resources());
         text += &render::tolerate_line(&recovered.tolerable);
     }
-    Ok(Report::new(render::json(&dossier), text)
-        .failing(recovered.error.or_else(|| dossier.shortcoming())))
+    Ok(Report::new(json, text).failing(recovered.error.or_else(|| dossier.shortcoming())))
 }
 
 fn export(desk: Desk, request: Request, view: &View, file: &Path) -> Result<Report> {
@@ -99,7 +107,12 @@ pub(super) fn abandon(args: AbandonArgs, context: &Context, desk: Desk) -> Resul
     let request = flags::here(context)?;
     let view = choose::change(desk, &request, args.id.as_deref())?;
     let signer = &args.word.key.signer(context)?;
-    let recovery = Recovery { signer, imports: Vec::new(), runner_gone: args.word.runner_gone };
+    let recovery = Recovery {
+        signer,
+        imports: Vec::new(),
+        runner_gone: args.word.runner_gone,
+        repairs: false,
+    };
     let view = desk.abandon(request, &view, args.reason, &recovery)?;
     let dossier = desk.dossier(&view.change.id)?;
     let mut text = render::outcome(&dossier, render::LISTED);

@@ -67,7 +67,12 @@ struct Binder {
 impl<'a> Account<'a> {
     /// `is_original` says that this is the tap's own file, which lacks nothing even if it was
     /// never closed. A copy may lag.
-    pub(crate) fn read(intent: &'a Intent, file: &[u8], key: &DigestKey, is_original: bool) -> Self {
+    pub(crate) fn read(
+        intent: &'a Intent,
+        file: &[u8],
+        key: &DigestKey,
+        is_original: bool,
+    ) -> Self {
         let (entries, is_intact) = journal::read(file, key);
         Self::of_entries(intent, entries, is_original && is_intact)
     }
@@ -79,7 +84,7 @@ impl<'a> Account<'a> {
         for (at, change) in intent.changes.iter().enumerate() {
             for verb in change.calls() {
                 let shared = binder.steps.entry((change.effect.address.clone(), verb));
- shared.or_default().steps.push((at, verb));
+                shared.or_default().steps.push((at, verb));
             }
         }
         for entry in entries {
@@ -88,12 +93,12 @@ impl<'a> Account<'a> {
                     let fact = serde_json::from_slice::<Fact>(&json).ok();
                     account.facts.extend(fact.inspect(|fact| binder.note(&fact.what)));
                 }
-                Entry::Schema(of) => account
-                    .schemas
-                    .extend(Versioned::of_resource(&of.encoded).map(|s| ((of.provider, of.kind), s))),
-                Entry::IdentitySchema(of) => account
-                    .identities
-                    .extend(Versioned::of_identity(&of.encoded).map(|s| ((of.provider, of.kind), s))),
+                Entry::Schema(of) => account.schemas.extend(
+                    Versioned::of_resource(&of.encoded).map(|s| ((of.provider, of.kind), s)),
+                ),
+                Entry::IdentitySchema(of) => account.identities.extend(
+                    Versioned::of_identity(&of.encoded).map(|s| ((of.provider, of.kind), s)),
+                ),
                 Entry::Call(call) => binder.hear(account.candidates(&call, &binder.open), call),
                 Entry::Answer(answer) => {
                     if let Some(heard) = binder.heard.get_mut(&answer.number) {
@@ -168,7 +173,8 @@ impl<'a> Account<'a> {
             let candidates: BTreeSet<Step> =
                 calls.iter().flat_map(|heard| &heard.candidates).copied().collect();
             let answers = calls.iter().filter_map(|heard| heard.answer.as_ref());
-            let all_gone = answers.filter(|(answer, _)| answer.is_gone()).count() == candidates.len();
+            let all_gone =
+                answers.filter(|(answer, _)| answer.is_gone()).count() == candidates.len();
             for step in candidates {
                 let completions = endings_of(step).iter().filter(|(_, succeeded)| *succeeded);
                 if all_gone || completions.count() == steps[&key(step)].steps.len() {

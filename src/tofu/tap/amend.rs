@@ -72,7 +72,12 @@ impl Account<'_> {
     }
 
     /// `None` unless the provider did as it was asked.
-    fn id_if_done(&self, change: &Change, verb: Verb, fate: Option<&Fate>) -> Option<Option<String>> {
+    fn id_if_done(
+        &self,
+        change: &Change,
+        verb: Verb,
+        fate: Option<&Fate>,
+    ) -> Option<Option<String>> {
         let Some(Fate::Answered { answer, succeeded: None | Some(true) }) = fate else {
             return None;
         };

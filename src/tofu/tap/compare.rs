@@ -51,9 +51,11 @@ fn differing(shape: &Shape, ours: &Held, theirs: &Held) -> Vec<String> {
             && ours.deposed.len() == theirs.deposed.len();
         return Vec::from_iter((!agree).then(|| "whether it exists".to_owned()));
     };
-    let [our_values, their_values] = [our, their].map(|object| shape.canonical(&object.attributes()));
+    let [our_values, their_values] =
+        [our, their].map(|object| shape.canonical(&object.attributes()));
     let names = their_values.as_object().into_iter().flat_map(|fields| fields.keys());
-    let attributes = names.filter(|name| our_values[name] != their_values[name]).map(String::as_str);
+    let attributes =
+        names.filter(|name| our_values[name] != their_values[name]).map(String::as_str);
     let fields = ["status", "schema_version", "private", "identity"].into_iter();
     let fields = fields.filter(|name| our.get::<Value>(name) != their.get::<Value>(name));
     let others = [
@@ -69,5 +71,9 @@ fn outermost_secrets(object: &Object) -> BTreeSet<String> {
     let paths: Vec<Vec<Value>> = object.get("sensitive_attributes");
     let is_inner =
         |path: &Vec<Value>| paths.iter().any(|outer| outer != path && path.starts_with(outer));
-    paths.iter().filter(|path| !is_inner(path)).map(|path| Value::from(&path[..]).to_string()).collect()
+    paths
+        .iter()
+        .filter(|path| !is_inner(path))
+        .map(|path| Value::from(&path[..]).to_string())
+        .collect()
 }

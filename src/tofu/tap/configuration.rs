@@ -46,7 +46,8 @@ struct ModuleCall {
 pub(super) struct Blocks {
     resources: BTreeMap<String, Block>,
     /// What each resource, variable, output and module call refers to. The plan leaves out local
-    /// values and dynamic blocks, so what is reached only through those is missing.
+    /// values and dynamic blocks, so what is reached only through those is missing. For a module
+    /// `module.m`, the node `module.m.` is its call and `module.m all` is every resource in it.
     edges: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -107,17 +108,16 @@ impl Blocks {
             match value {
                 Value::Object(fields) if !fields.contains_key("constant_value") => {
                     let listed = value["references"].as_array().into_iter().flatten();
-                    let mut previous = String::new();
-                    for reference in listed.map(name) {
-                        // `module.m.out` is followed by `module.m`, which would mean all outputs.
-                        let is_echo = previous.starts_with(&format!("{reference}."));
-                        if !(is_echo && reference.matches('.').count() == 1)
-                            || !reference.starts_with("module.")
-                        {
-                            targets.insert(format!("{scope}{reference}"));
-                            previous = reference;
-                        }
-                    }
+                    let listed: Vec<_> = listed.map(name).collect();
+                    // `module.m.out` comes with `module.m`, which alone would mean all outputs.
+                    let is_echo = |reference: &&String| {
+                        let output = format!("{reference}.");
+                        reference.starts_with("module.")
+                            && reference.matches('.').count() == 1
+                            && listed.iter().any(|other| other.starts_with(&output))
+                    };
+                    let meant = listed.iter().filter(|reference| !is_echo(reference));
+                    targets.extend(meant.map(|reference| format!("{scope}{reference}")));
                     pending.extend(fields.values());
                 }
                 Value::Array(items) => pending.extend(items),

@@ -59,7 +59,12 @@ impl Intent {
         let effects: BTreeMap<_, _> = plan.effects.iter().map(|e| (key(e), e)).collect();
         let change = |Listed { address, deposed, provider_name, kind, change }| {
             let effect = effects.get(&(address, Some(deposed).filter(|key| !key.is_empty())))?;
-            Some(Change { effect: (*effect).clone(), provider: provider_name, kind, values: change })
+            Some(Change {
+                effect: (*effect).clone(),
+                provider: provider_name,
+                kind,
+                values: change,
+            })
         };
         let changes = document.resource_changes.into_iter().filter_map(change).collect();
         Ok(Self { changes, blocks: document.configuration.into() })

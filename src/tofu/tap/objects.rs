@@ -62,7 +62,8 @@ impl Objects {
                 instances.push((provider.clone(), instance));
             }
         }
-        let resources = resources.into_values().map(|(place, instances)| assemble(&place, instances));
+        let resources =
+            resources.into_values().map(|(place, instances)| assemble(&place, instances));
         Ok(State { resources: resources.collect::<Result<_>>()?, ..self.rest })
     }
 }

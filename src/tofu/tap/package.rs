@@ -102,13 +102,15 @@ mod tests {
     fn a_package_runs_only_as_it_was_locked() {
         let dir = tempfile::tempdir().unwrap();
         let source = "example.com/a/b";
-        let package = dir.path().join(".terraform/providers/example.com/a/b/1.0.0").join(platform());
+        let package =
+            dir.path().join(".terraform/providers/example.com/a/b/1.0.0").join(platform());
         std::fs::create_dir_all(&package).unwrap();
         let program = package.join("terraform-provider-b_v1.0.0");
         std::fs::write(&program, "one").unwrap();
         // As `tofu init` records it for this package.
         let hashes = r#"["zh:00", "h1:rg68c31J9J1TIXbOceuiwQf8xzUv8fapSFwVGU3ETRE="]"#;
-        let lock = format!("provider \"{source}\" {{\n version = \"1.0.0\"\n hashes = {hashes}\n}}\n");
+        let lock =
+            format!("provider \"{source}\" {{\n version = \"1.0.0\"\n hashes = {hashes}\n}}\n");
         std::fs::write(dir.path().join(LOCK_FILE), lock).unwrap();
         let find = || LockFile::read(dir.path()).unwrap().program(dir.path(), source);
         assert_eq!(find().unwrap(), Some(program.canonicalize().unwrap()));

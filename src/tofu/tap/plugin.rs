@@ -92,8 +92,10 @@ impl Launcher {
 /// Reads a provider's log to its end, keeping only the start of a Go panic.
 fn crash_in(log: io::PipeReader) -> String {
     let mut lines = BufReader::with_capacity(64 << 10, log).split(b'\n').map_while(Result::ok);
-    let is_crash = |line: &Vec<u8>| line.starts_with(b"panic: ") || line.starts_with(b"fatal error: ");
-    let crash: Vec<_> = lines.by_ref().skip_while(|line| !is_crash(line)).take(CRASH_LINES).collect();
+    let is_crash =
+        |line: &Vec<u8>| line.starts_with(b"panic: ") || line.starts_with(b"fatal error: ");
+    let crash: Vec<_> =
+        lines.by_ref().skip_while(|line| !is_crash(line)).take(CRASH_LINES).collect();
     lines.for_each(drop);
     String::from_utf8_lossy(&crash.join(&b'\n')).into_owned()
 }

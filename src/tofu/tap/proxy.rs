@@ -90,7 +90,8 @@ impl Hub {
         while let Ok((stream, _)) = listener.accept().await {
             let peer = stream.peer_cred().ok().and_then(|peer| peer.pid());
             let (hub, provider) = (Arc::clone(&self), Arc::clone(&provider));
-            let connection = Arc::new(Connection { hub, provider, peer, upstream: OnceCell::new() });
+            let connection =
+                Arc::new(Connection { hub, provider, peer, upstream: OnceCell::new() });
             let service = hyper::service::service_fn(move |request| {
                 let handled = Arc::clone(&connection).handle(request);
                 async { Ok::<_, Infallible>(handled.await.unwrap_or_else(|why| unavailable(&why))) }
@@ -166,7 +167,8 @@ impl Connection {
         }
 
         let reply = self.ask(request).await?;
-        if let Some(ApplyReply { state, private, diagnostics, identity }) = wire::decode(&reply.body)
+        if let Some(ApplyReply { state, private, diagnostics, identity }) =
+            wire::decode(&reply.body)
         {
             let failed = diagnostics.iter().any(Diagnostic::is_error);
             let identity = identity.unwrap_or_default().data;

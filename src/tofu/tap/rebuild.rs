@@ -51,9 +51,9 @@ impl Account<'_> {
         is_untouched: &dyn Fn(&Effect) -> bool,
     ) -> Result<Rebuilt> {
         let changes = &self.intent.changes;
-        let deposed = changes.iter().filter_map(|change| {
-            Some((&change.effect.address, change.effect.deposed.as_deref()?))
-        });
+        let deposed = changes
+            .iter()
+            .filter_map(|change| Some((&change.effect.address, change.effect.deposed.as_deref()?)));
         let mut rebuilder = Rebuilder {
             account: self,
             is_untouched,
@@ -160,9 +160,10 @@ impl Rebuilder<'_> {
 
         let before = change.before();
         let was_planned_on = |object: &Object| shape.as_planned(&object.attributes()) == before;
-        let is_old = held.current.as_ref().is_some_and(|current| {
-            (self.is_untouched)(effect) || was_planned_on(current)
-        });
+        let is_old = held
+            .current
+            .as_ref()
+            .is_some_and(|current| (self.is_untouched)(effect) || was_planned_on(current));
         let Some((verb, answer, succeeded)) = written else {
             return match held.current.take() {
                 Some(_) if !is_old => Err(cannot("the state has another object there by now")),

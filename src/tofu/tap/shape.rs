@@ -178,7 +178,9 @@ impl Shape {
                 let [notation, inner] = &pair[..] else { return None };
                 let notation: Value = serde_json::from_slice(notation.as_slice()?).ok()?;
                 let value = Self::of_notation(&notation)?.convert(inner, marks, paths)?;
-                Node::Fields([("value".into(), value), ("type".into(), Node::Leaf(notation))].into())
+                Node::Fields(
+                    [("value".into(), value), ("type".into(), Node::Leaf(notation))].into(),
+                )
             }
             (Self::List(_) | Self::Set(_) | Self::Tuple(_), Wire::Array(items)) => {
                 let items = items.iter().enumerate().map(|(at, item)| {
@@ -280,7 +282,8 @@ mod tests {
     }
 
     fn mixed() -> Shape {
-        let secret = || Shape::Object([("k".into(), Shape::Sensitive(Shape::String.into()))].into());
+        let secret =
+            || Shape::Object([("k".into(), Shape::Sensitive(Shape::String.into()))].into());
         Shape::Object(BTreeMap::from([
             ("any".into(), Shape::Dynamic),
             ("big".into(), Shape::Number),

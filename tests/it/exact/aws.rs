@@ -94,7 +94,8 @@ fn moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt(engine: &str) {
     let found = rig.repair("");
 
     let (doubts, state, made) = (in_doubt(&found), rig.cloud.instances(), made(&moto));
-    let id = |instance: &serde_json::Value| instance["attributes"]["id"].as_str().unwrap().to_owned();
+    let id =
+        |instance: &serde_json::Value| instance["attributes"]["id"].as_str().unwrap().to_owned();
     let kept: BTreeSet<_> = state.values().map(id).collect();
     assert!(kept.len() > 2 * NETWORKS && kept.iter().all(|id| made.iter().any(|(_, m)| m == id)));
     for kind in ["aws_vpc", "aws_security_group", "aws_subnet"] {

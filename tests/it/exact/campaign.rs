@@ -17,7 +17,8 @@ const PAIRS: usize = 15;
 /// waves, so that kills meet both kinds at every stage.
 fn configuration() -> String {
     let chain = |link: usize| {
-        let after = link.checked_sub(1).map(|last| format!("depends_on = [restapi_object.o{last}]"));
+        let after =
+            link.checked_sub(1).map(|last| format!("depends_on = [restapi_object.o{last}]"));
         let data = format!(
             r#"name = "o{link}[${{count.index}}]", secret = random_id.s{link}[count.index].hex"#
         );
@@ -58,7 +59,10 @@ fn every_answered_call_is_restored_at_its_address(engine: &str) {
         let objects = rig.cloud.world().objects.clone();
         objects.values().for_each(|object| judge(object, &state, &doubts));
         let kept = state.iter().filter(|(address, _)| address.starts_with("restapi"));
-        assert!(kept.map(|(_, kept)| &kept["attributes"]["id"]).all(|id| objects.contains_key(id.as_str().unwrap())));
+        assert!(
+            kept.map(|(_, kept)| &kept["attributes"]["id"])
+                .all(|id| objects.contains_key(id.as_str().unwrap()))
+        );
         (restored, doubted) = (restored + state.len(), doubted + doubts.len());
     }
     println!("{} kills: {restored} resources restored, {doubted} named in doubt", length.max(2));

@@ -83,7 +83,8 @@ async fn answer(
     let Some(id) = uri.path().strip_prefix("/objects") else {
         return world.lock().unwrap().backend(method.as_str(), body);
     };
-    let Some((call, object)) = world.lock().unwrap().api(&method, id.trim_matches('/'), &body) else {
+    let Some((call, object)) = world.lock().unwrap().api(&method, id.trim_matches('/'), &body)
+    else {
         return (StatusCode::NOT_FOUND, String::new());
     };
     while world.lock().unwrap().held.contains(&call) {
@@ -109,7 +110,8 @@ impl World {
             Method::GET => return Some((String::new(), self.objects.get(id)?.clone())),
             Method::DELETE => self.objects.remove(id)?,
             _ => {
-                let id = if id.is_empty() { format!("i{:x}", fastrand::u64(..)) } else { id.into() };
+                let id =
+                    if id.is_empty() { format!("i{:x}", fastrand::u64(..)) } else { id.into() };
                 let mut object: Value = serde_json::from_str(body).unwrap();
                 object["id"] = id.clone().into();
                 self.objects.insert(id, object.clone());

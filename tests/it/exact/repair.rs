@@ -81,7 +81,8 @@ fn every_kind(version: u32) -> String {
     let only_now = match version {
         1 => named("deleted", "") + r#"resource "random_pet" "old_name" {}"#,
         _ => {
-            let endless = "provisioner \"local-exec\" {\n command = \"test -e go || sleep 600\"\n }";
+            let endless =
+                "provisioner \"local-exec\" {\n command = \"test -e go || sleep 600\"\n }";
             let quick = "provisioner \"local-exec\" {\n command = \"true\"\n }";
             let rest = r#"
                 resource "random_pet" "new_name" {}
@@ -126,7 +127,8 @@ fn every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left(engine: &str
     rig.crash_during(&["DELETE half_swapped"], || {
         rig.events("apply_complete").len() == 11 && rig.events("provision_start").len() == 2
     });
-    let found = rig.user.run("--json recover").exits(5).says("cannot rebuild terraform_data").json();
+    let found =
+        rig.user.run("--json recover").exits(5).says("cannot rebuild terraform_data").json();
     assert_eq!(found["needs"], json!([]));
     assert_eq!(in_doubt(&found), ["restapi_object.cut", "restapi_object.half_swapped"]);
     rig.user.run("apply --yes").exits(0);
@@ -154,7 +156,10 @@ fn every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left(engine: &str
     rig.cloud.world().objects.insert(unanswered["id"].as_str().unwrap().into(), unanswered);
     let residual = rig.user.json(5, "recover");
     let left = effects(&residual);
-    assert!(left[0] == format!("delete {old} (deposed)") || left[0].contains("built_in"), "{left:?}");
+    assert!(
+        left[0] == format!("delete {old} (deposed)") || left[0].contains("built_in"),
+        "{left:?}"
+    );
     assert_eq!(left.iter().filter(|effect| !effect.contains("built_in")).count(), 2, "{left:?}");
     assert!(left.contains(&"replace restapi_object.cut".into()), "{left:?}");
     assert_eq!(outcomes(&residual)["restapi_object.replaced"], "recorded");
@@ -179,7 +184,8 @@ fn nothing_is_in_doubt_when_only_the_engine_dies(engine: &str) {
     assert_eq!(in_doubt(&rig.repair("")), [""; 0]);
     let done = rig.user.json(0, "recover");
     assert!(outcomes(&done).values().all(|outcome| outcome == "recorded"), "{done:#}");
-    assert_eq!((rig.cloud.world().calls.len(), rig.cloud.instances().len()), (10, 10));
+    assert_eq!(rig.cloud.world().calls.len(), 10);
+    assert_eq!(rig.cloud.instances().len(), 10);
     assert!(rig.files("calls.journal").is_empty());
 }
 

@@ -57,7 +57,8 @@ impl Rig {
         let (mirror, settings, temporary) =
             (user.outside("mirror"), user.outside("engine.rc"), user.outside("tmp"));
         link_providers(&mirror);
-        let installation = format!("provider_installation {{\n filesystem_mirror {{\n path = {mirror:?}\n}}\n}}");
+        let installation =
+            format!("provider_installation {{\n filesystem_mirror {{\n path = {mirror:?}\n}}\n}}");
         std::fs::write(&settings, installation).unwrap();
         std::fs::create_dir(&temporary).unwrap();
         let state = format!("{}/state", cloud.url);
@@ -82,7 +83,8 @@ impl Rig {
 
     pub fn start_apply(&self) -> Child {
         let mut apply = self.user.command("apply --yes --allow destroy");
-        apply.stdout(Stdio::null()).stderr(Stdio::inherit()).spawn().unwrap()
+        let log = std::fs::File::create(self.user.outside("apply.log")).unwrap();
+ apply.stdout(Stdio::null()).stderr(log).spawn().unwrap()
     }
 
     /// Applies without a crash. What the journal would have rebuilt must then equal the state.
@@ -166,6 +168,9 @@ impl Rig {
 impl Drop for Rig {
     fn drop(&mut self) {
         self.signal_all(Signal::KILL);
+        if std::thread::panicking() {
+            println!("{}", self.user.read("../apply.log"));
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! The journal reaches whichever machine recovers.
 
-use age::secrecy::ExposeSecret;
-
 use super::repair::{handed_out, in_state, passwords};
 use super::rig::{Rig, in_doubt};
 use crate::support::server::Server;
@@ -24,10 +22,11 @@ fn a_team_recovers_from_the_servers_copy_when_the_runner_is_lost() {
 
 #[test]
 fn an_export_carries_the_journal() {
-    let key = age::x25519::Identity::generate().to_string();
-    let with_key = |rig: Rig| rig.with_env("SPRAG_BUNDLE_KEY", key.expose_secret());
-    let runner = with_key(Rig::new("terraform", &passwords()));
-    let next_job = with_key(runner.elsewhere());
+    let runner = Rig::new("terraform", &passwords());
+    let next_job = runner.elsewhere();
+    let public = next_job.user.json(0, "key")["public_key"].clone();
+    runner.user.write("sprag.toml", format!("exact_recovery = true\nrecipients = [{public}]\n"));
+    next_job.user.write("sprag.toml", runner.user.read("sprag.toml"));
     runner.crash_during(&["POST last"], || true);
     let (passwords, export) = (handed_out(&runner), next_job.user.outside("export"));
     runner.user.run(&format!("recover --export {}", export.display())).exits(0);

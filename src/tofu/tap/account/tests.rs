@@ -36,7 +36,8 @@ fn thing(id: Option<&str>) -> Packed {
 }
 
 fn schema() -> Entry {
-    let id = wire::Attribute { name: "id".into(), notation: br#""string""#.into(), sensitive: false };
+    let id =
+        wire::Attribute { name: "id".into(), notation: br#""string""#.into(), sensitive: false };
     let block = wire::Block { attributes: vec![id.encode_to_vec().into()], blocks: Vec::new() };
     let encoded = wire::Schema { version: 0, block }.encode_to_vec();
     Entry::Schema(Schema { provider: PROVIDER.into(), kind: "b_thing".into(), encoded })
