@@ -22,13 +22,15 @@ use super::gate::{Gate, Likeness};
 use super::journal::{Answer, Call, Entry, Schema, Writer};
 use super::plugin::{Launcher, Plugin};
 use super::wire::{self, ApplyReply, ChangeRequest, Diagnostic, PlanReply};
-use crate::error::{Context, Error, Result};
+use crate::error::{Class, Context, Error, Result};
 
 type Body = BoxBody<Bytes, hyper::Error>;
 
 const GRPC_STATUS: &str = "grpc-status";
 /// The engine reports this status as a provider that did not respond.
-const UNAVAILABLE: &str = "14";
+const UNAVAILABLE: u16 = 14;
+/// With this one, the engine shows the reason.
+const FAILED_PRECONDITION: u16 = 9;
 
 /// What all providers of one apply share.
 pub(super) struct Hub {
@@ -94,7 +96,7 @@ impl Hub {
                 Arc::new(Connection { hub, provider, peer, upstream: OnceCell::new() });
             let service = hyper::service::service_fn(move |request| {
                 let handled = Arc::clone(&connection).handle(request);
-                async { Ok::<_, Infallible>(handled.await.unwrap_or_else(|why| unavailable(&why))) }
+                async { Ok::<_, Infallible>(handled.await.unwrap_or_else(|why| failure(&why))) }
             });
             let mut http = server::Builder::new(TokioExecutor::new());
             http.max_concurrent_streams(None).auto_date_header(false);
@@ -194,7 +196,12 @@ impl Connection {
     }
 
     async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>> {
-        let mut upstream = self.upstream.get_or_init(|| self.connect()).await.clone()?;
+        let mut upstream = self
+            .upstream
+            .get_or_init(|| self.connect())
+            .await
+            .clone()
+            .map_err(|error| Error::refused("no_provider", error.to_string()))?;
         upstream.send_request(request).await.or_failed("reach the provider")
     }
 
@@ -250,9 +257,10 @@ fn grpc_response() -> Response<Body> {
     response
 }
 
-fn unavailable(why: &Error) -> Response<Body> {
+fn failure(why: &Error) -> Response<Body> {
+    let status = if why.class() == Class::Refused { FAILED_PRECONDITION } else { UNAVAILABLE };
     let mut response = grpc_response();
-    response.headers_mut().insert(GRPC_STATUS, HeaderValue::from_static(UNAVAILABLE));
+    response.headers_mut().insert(GRPC_STATUS, status.into());
     if let Ok(why) = utf8_percent_encode(&why.to_string(), NON_ALPHANUMERIC).to_string().parse() {
         response.headers_mut().insert("grpc-message", why);
     }

@@ -48,11 +48,13 @@ impl Cloud {
         self.world().held = calls.iter().map(|call| call.to_string()).collect();
     }
 
+    pub fn has_held_calls(&self) -> bool {
+        let world = self.world();
+        world.held.iter().all(|call| world.calls.contains(call))
+    }
+
     pub fn await_held(&self) {
-        wait_until("the held calls have come", || {
-            let world = self.world();
-            world.held.iter().all(|call| world.calls.contains(call))
-        });
+        wait_until("the held calls have come", || self.has_held_calls());
     }
 
     /// The instances in the stored state, by address, with ` (deposed)` after that of an old one.

@@ -38,7 +38,7 @@ fn two_aliases_reach_their_own_databases(engine: &str) {
     }
 }
 
-/// A gate alters it, since it runs after the engine has last looked at the package.
+/// A gate alters it: with a local state, that is after the engine has last looked at the package.
 fn an_altered_package_is_refused_before_the_claim(engine: &str) {
     let rig = Rig::new(engine, r#"resource "random_pet" "p" {}"#);
     let settings = r#"exact_recovery = true
@@ -47,11 +47,11 @@ fn an_altered_package_is_refused_before_the_claim(engine: &str) {
         when = "pre-apply"
         run = ["sh", "alter.sh"]"#;
     let alter = "cd .terraform/providers/*/hashicorp/random/*/* && echo altered >README";
-    rig.user.write("sprag.toml", settings).write("alter.sh", alter);
+    rig.user.write("sprag.toml", settings).write("alter.sh", alter).write("backend.tf", "");
     let refused = rig.user.json(3, "apply --yes");
     assert_eq!(refused["error"]["code"], "altered_provider");
     assert_eq!(refused["state"], "approved");
-    assert!(rig.cloud.instances().is_empty());
+    assert_eq!(rig.user.read("terraform.tfstate"), "");
 }
 
 #[test]

@@ -70,13 +70,18 @@ fn every_kind(version: u32) -> String {
     let named = |block: &str, more: &str| {
         object(block, &format!(r#"name = "{block}", version = {version}"#), more)
     };
-    let replaced = format!(r#"force_new = ["{version}"]"#);
-    let created_first = format!("{replaced}\n lifecycle {{ create_before_destroy = true }}");
+    let replaced = |created_first: bool| {
+        format!(
+            "lifecycle {{\n replace_triggered_by = [time_sleep.trigger]\n \
+             create_before_destroy = {created_first}\n }}"
+        )
+    };
     let always = [
+        format!("resource \"time_sleep\" \"trigger\" {{ create_duration = \"{version}ms\" }}\n"),
         named("updated", ""),
-        named("replaced", &replaced),
-        named("swapped", &created_first),
-        named("half_swapped", &created_first),
+        named("replaced", &replaced(false)),
+        named("swapped", &replaced(true)),
+        named("half_swapped", &replaced(true)),
     ];
     let only_now = match version {
         1 => named("deleted", "") + r#"resource "random_pet" "old_name" {}"#,
@@ -125,7 +130,7 @@ fn every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left(engine: &str
     let before = rig.cloud.instances();
     rig.user.write("main.tf", every_kind(2)).write("m/main.tf", MODULE);
     rig.crash_during(&["DELETE half_swapped"], || {
-        rig.events("apply_complete").len() == 11 && rig.events("provision_start").len() == 2
+        rig.events("apply_complete").len() == 12 && rig.events("provision_start").len() == 2
     });
     let found =
         rig.user.run("--json recover").exits(5).says("cannot rebuild terraform_data").json();
@@ -148,7 +153,7 @@ fn every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left(engine: &str
     assert!(shuffle["provider"].as_str().unwrap().ends_with(r#"random"].other"#));
     assert_eq!(shuffle["dependencies"], json!(["random_password.p"]));
     assert_eq!(shuffle["sensitive_attributes"].as_array().unwrap().len(), 2);
-    assert_eq!(state.len(), 10, "{:?}", state.keys());
+    assert_eq!(state.len(), 11, "{:?}", state.keys());
 
     // The held delete took effect. Had it not, the deposed object would be left to delete.
     let unanswered = before[old]["attributes"]["api_response"].as_str().unwrap();

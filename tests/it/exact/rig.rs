@@ -84,7 +84,7 @@ impl Rig {
     pub fn start_apply(&self) -> Child {
         let mut apply = self.user.command("apply --yes --allow destroy");
         let log = std::fs::File::create(self.user.outside("apply.log")).unwrap();
- apply.stdout(Stdio::null()).stderr(log).spawn().unwrap()
+        apply.stdout(Stdio::null()).stderr(log).spawn().unwrap()
     }
 
     /// Applies without a crash. What the journal would have rebuilt must then equal the state.
@@ -99,9 +99,11 @@ impl Rig {
     /// Applies until these calls have taken effect, and kills everything before their replies.
     pub fn crash_during(&self, calls: &[&str], ready: impl Fn() -> bool) {
         self.cloud.hold(calls);
-        let apply = self.start_apply();
-        self.cloud.await_held();
-        wait_until("the rest of the work is done", ready);
+        let mut apply = self.start_apply();
+        wait_until("the calls are held and the rest is done", || {
+            assert!(apply.try_wait().unwrap().is_none(), "the apply has ended");
+            self.cloud.has_held_calls() && ready()
+        });
         self.kill_everything(apply);
         self.cloud.hold(&[]);
     }

@@ -24,8 +24,10 @@ fn a_team_recovers_from_the_servers_copy_when_the_runner_is_lost() {
 fn an_export_carries_the_journal() {
     let runner = Rig::new("terraform", &passwords());
     let next_job = runner.elsewhere();
-    let public = next_job.user.json(0, "key")["public_key"].clone();
-    runner.user.write("sprag.toml", format!("exact_recovery = true\nrecipients = [{public}]\n"));
+    next_job.user.run("ledger export").exits(0);
+    let key = ssh_key::PrivateKey::read_openssh_file(next_job.user.home().join("signing_key"));
+    let public = key.unwrap().public_key().to_openssh().unwrap();
+    runner.user.write("sprag.toml", format!("exact_recovery = true\nrecipients = [{public:?}]\n"));
     next_job.user.write("sprag.toml", runner.user.read("sprag.toml"));
     runner.crash_during(&["POST last"], || true);
     let (passwords, export) = (handed_out(&runner), next_job.user.outside("export"));
