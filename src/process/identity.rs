@@ -59,6 +59,23 @@ impl ProcessId {
         }
     }
 
+    /// A name for its files.
+    pub(crate) fn label(&self) -> String {
+        let place: String =
+            [&*self.host, &self.namespace].concat().matches(char::is_alphanumeric).collect();
+        format!("{}-{}-{place}", self.pid, self.started)
+    }
+
+    /// Whether `label` is that of a process that ran beside this one, and has ended.
+    pub(crate) fn has_ended(label: &str) -> bool {
+        let mut numbers = label.split('-');
+        let mut parse = || {
+            let (pid, started) = (numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?);
+            Some(Self { pid, started, ..Self::current().clone() })
+        };
+        parse().is_some_and(|it| it.label() == label && it.liveness() == Liveness::Dead)
+    }
+
     /// Whether what it wrote without syncing is still there.
     pub(crate) fn same_boot(&self) -> bool {
         self.boot == Self::current().boot

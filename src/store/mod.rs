@@ -38,9 +38,10 @@ use writer::{Pending, Writer};
 pub(crate) struct Store(Arc<Shared>);
 
 struct Shared {
-    writer: Writer,
-    keys: Keys,
     readers: r2d2::Pool<Readers>,
+    keys: Keys,
+    /// Dropped last, so that its connection is the last one to close.
+    writer: Writer,
 }
 
 impl Store {

@@ -2,7 +2,8 @@
 //! commit together, so a busy store syncs no more often than a quiet one.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 
@@ -71,7 +72,20 @@ impl<F: FnOnce(&Tx) -> Result<T> + Send, T: Send> Job for Queued<F, T> {
     }
 }
 
-pub(super) struct Writer(mpsc::Sender<Box<dyn Job>>);
+pub(super) struct Writer {
+    queue: mpsc::Sender<Box<dyn Job>>,
+    _closing: Closing,
+}
+
+/// Waits for the thread to close its connection, which leaves a SQLite store as one whole file.
+struct Closing(Mutex<mpsc::Receiver<()>>);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        // A database that hangs must not keep the process from ending.
+        let _ = self.0.get_mut().map(|closed| closed.recv_timeout(Duration::from_secs(2)));
+    }
+}
 
 impl Writer {
     pub(super) fn start(
@@ -81,10 +95,13 @@ impl Writer {
     ) -> Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let thread = std::thread::Builder::new().name("store".into());
-        thread
-            .spawn(move || serve(&*database, connection, &keys, &jobs))
-            .or_failed("start the store's thread")?;
-        Ok(Self(queue))
+        let (open, closed) = mpsc::channel();
+        let work = move || {
+            serve(&*database, connection, &keys, &jobs);
+            drop(open);
+        };
+        thread.spawn(work).or_failed("start the store's thread")?;
+        Ok(Self { queue, _closing: Closing(closed.into()) })
     }
 
     pub(super) fn submit<T: Send + 'static>(
@@ -93,7 +110,7 @@ impl Writer {
     ) -> Pending<T> {
         let (reply, answer) = oneshot::channel();
         // If the thread is gone, so is `reply`, and the caller learns of it from the answer.
-        let _ = self.0.send(Box::new(Queued { work: Some(work), result: None, reply }));
+        let _ = self.queue.send(Box::new(Queued { work: Some(work), result: None, reply }));
         Pending(answer)
     }
 }
