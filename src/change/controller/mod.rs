@@ -36,3 +36,6 @@ pub(crate) fn register(calls: &mut impl Registry) {
     calls.add::<ShipFacts>().add::<FetchFacts>().add::<ReadProgress>();
     calls.add::<SetPolicy>().add::<ListPolicies>();
 }
+
+#[cfg(test)]
+mod tests;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Site;
 use crate::error::{Context, Error, Result};
 use crate::process::files;
+use crate::record::Digest;
 use crate::tofu::Patterns;
 
 const LIMIT_MIB: u64 = 512;
@@ -35,6 +36,7 @@ impl Site<'_> {
             let name = entry.file_name().to_string_lossy();
             let foreign = [".git", ".terraform", ".terragrunt-cache"].contains(&&*name)
                 || name.contains(".tfstate")
+                || Some(entry.path()) == self.location.file.as_deref()
                 || entry.path() == self.desk.home.path();
             entry.depth() == 0 || !foreign
         };
@@ -89,7 +91,9 @@ impl Site<'_> {
                 return Err(Error::refused("bad_artifact", message).with_hint("sprag plan"));
             }
             let content = BASE64_STANDARD.decode(base64).or_failed("read the plan's files")?;
-            if files::read(&file)?.is_none_or(|here| here != content && !sealed.contains(&file)) {
+            let here = files::read(&file)?;
+            if here.as_ref().is_none_or(|here| *here != content && !sealed.contains(&file)) {
+                here.map_or(Ok(()), |here| self.set_aside(path, &here))?;
                 let doing = format!("write {}", file.display());
                 file.parent().map_or(Ok(()), std::fs::create_dir_all).or_failed(&doing)?;
                 files::replace(&file, &content)?;
@@ -97,6 +101,16 @@ impl Site<'_> {
                     .or_failed(doing)?;
             }
         }
+        Ok(())
+    }
+
+    fn set_aside(&self, path: &Path, content: &[u8]) -> Result<()> {
+        let kept = self.desk.home.dir("backups")?.join(Digest::of_bytes(content).prefix(16));
+        files::replace(&kept, content)?;
+        let (path, kept) = (path.display(), kept.display());
+        self.desk.note(format_args!(
+            "Using the plan's {path}. The one that was here is kept as {kept}."
+        ));
         Ok(())
     }
 }

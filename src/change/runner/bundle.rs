@@ -15,7 +15,7 @@ use crate::change::controller::{
     Adopt, Approve, AskCancel, LookAtStack, Piece, Propose, ReadRecord, Rule,
 };
 use crate::change::records::{
-    Approval, Event, Judgement, Kind, Party, Review, Ruling, Runner, State,
+    Approval, Event, Judgement, Kind, Party, Review, Ruling, Runner, StackName, State,
 };
 use crate::change::rules::quorum::Terms;
 use crate::change::status::{Keeps, View};
@@ -165,18 +165,9 @@ impl Packed {
 }
 
 impl Site<'_> {
-    /// An unclaimed plan, with the approvals and rulings that it has so far.
+    /// An unclaimed plan, with the rulings that its stack has so far.
     pub(crate) fn bundle(&self, view: &View) -> Result<Bundle> {
         let dossier = self.desk.dossier(&view.change.id)?;
-        let mut rulings = Vec::new();
-        for note in view.scene.stack.gates.values().filter(|note| note.ruler.is_some()) {
-            if let Event::Ruled { ruling, .. } =
-                self.desk.link.call(ReadRecord { reference: note.record.clone() })?.into_event()?
-            {
-                rulings.push(ruling);
-            }
-        }
-        rulings.sort_by_key(|ruling| ruling.statement.at);
         Ok(Bundle {
             format: FORMAT,
             recipients: self.recipients()?,
@@ -184,7 +175,7 @@ impl Site<'_> {
             last: self.pack(dossier.signed.clone(), None, &[Piece::Plan, Piece::Inputs])?,
             judgement: dossier.judgement,
             approvals: Vec::new(),
-            rulings,
+            rulings: self.desk.rulings(&view.change.stack)?,
         })
     }
 
@@ -262,6 +253,31 @@ impl Site<'_> {
 }
 
 impl Desk<'_> {
+    /// Those that stand on a stack, the oldest first.
+    fn rulings(&self, stack: &StackName) -> Result<Vec<Signed<Ruling>>> {
+        let mut rulings = Vec::new();
+        let notes = self.link.call(LookAtStack { stack: stack.clone() })?.scene.stack.gates;
+        for note in notes.into_values().filter(|note| note.ruler.is_some()) {
+            if let Event::Ruled { ruling, .. } =
+                self.link.call(ReadRecord { reference: note.record })?.into_event()?
+            {
+                rulings.push(ruling);
+            }
+        }
+        rulings.sort_by_key(|ruling| ruling.statement.at);
+        Ok(rulings)
+    }
+
+    /// Adds the rulings that were given here since the bundle was planned.
+    pub(crate) fn add_rulings(&self, bundle: &mut Bundle) -> Result<()> {
+        let mut given = self.rulings(&bundle.review().stack)?;
+        given.retain(|it| {
+            it.statement.at >= bundle.review().planned_at && !bundle.rulings.contains(it)
+        });
+        bundle.rulings.extend(given);
+        Ok(())
+    }
+
     /// Puts a bundle's plan, approvals and rulings before this machine's store.
     pub(crate) fn admit(&self, bundle: &Bundle) -> Result<View> {
         bundle.check_unclaimed()?;

@@ -11,6 +11,7 @@ use crate::change::status::{Attempt, Dossier, View};
 use crate::control::{Home, Link};
 use crate::error::{Error, Result};
 use crate::lease::Keeper;
+use crate::process::ProcessId;
 use crate::record::Signed;
 use crate::tofu::Fact;
 
@@ -65,8 +66,13 @@ impl Desk<'_> {
         Keeper::take(self.link, stack.subject(), stack, purpose)
     }
 
-    /// For files that last only while a command runs.
+    /// For files that last only while a command runs. What killed commands left is deleted.
     pub(super) fn scratch_dir(&self) -> Result<PathBuf> {
-        self.home.dir("tmp")
+        for entry in std::fs::read_dir(self.home.dir("tmp")?).into_iter().flatten().flatten() {
+            if ProcessId::has_ended(&entry.file_name().to_string_lossy()) {
+                let _ = std::fs::remove_dir_all(entry.path());
+            }
+        }
+        self.home.dir(format!("tmp/{}", ProcessId::current().label()))
     }
 }

@@ -98,7 +98,7 @@ impl Vault<'_> {
     /// The engine's raw stream. Its name keeps the empty journal of a supervisor that was refused
     /// the claim from passing for that of the one that got it.
     pub(super) fn journal_file(&self, supervisor: &ProcessId) -> PathBuf {
-        self.dir.join(format!("journal-{}-{}.jsonl", supervisor.pid, supervisor.started))
+        self.dir.join(format!("journal-{}.jsonl", supervisor.label()))
     }
 
     pub(super) fn speech_file(&self) -> PathBuf {

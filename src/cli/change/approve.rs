@@ -43,6 +43,7 @@ pub(super) fn run(args: Args, context: &Context, desk: Desk) -> Result<Report> {
         if let Err(refusal) = bundle.approve(allow, signer) {
             return Ok(show::bundle(&bundle, String::new()).failing(refusal));
         }
+        desk.add_rulings(&mut bundle)?;
         bundle.write(file)?;
         let next = format!("\nSigned.\nNext: sprag apply {}", shell_word(&file.to_string_lossy()));
         return Ok(show::bundle(&bundle, next));

@@ -50,15 +50,14 @@ pub(super) fn to_show(desk: Desk, request: &Request, id: Option<&str>) -> Result
     latest.items.into_iter().next().ok_or_else(|| none_yet("this store"))
 }
 
-/// The change that holds the stack, else the last one that was claimed.
+/// The change that holds the stack, else the last that was claimed; an unfinished one first.
 pub(super) fn claimed(desk: Desk, request: &Request, id: Option<&str>) -> Result<Option<View>> {
     if let Some(id) = id {
         return desk.view(id).map(Some);
     }
     let overview = desk.link.call(LookAtStack { stack: stack(desk, request)? })?;
-    Ok(overview
-        .holder()
-        .or_else(|| overview.views().find(|view| view.change.last_claimed().is_some())))
+    let claimed = overview.views().filter(|view| view.change.last_claimed().is_some());
+    Ok(overview.holder().or_else(|| claimed.min_by_key(|view| view.next().is_none())))
 }
 
 pub(super) fn none_yet(of: &str) -> Error {
