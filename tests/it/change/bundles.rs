@@ -35,17 +35,7 @@ fn a_bundle_is_planned_approved_and_applied_on_three_machines() {
             .write("sprag.toml", settings)
             .write("dist/app.zip", "zip+");
         // As a data source does that builds an archive.
-        let builder = stack.outside("builder");
-        stack.write(
-            &builder,
-            format!(
-                "#!/bin/sh\n[ $1 != plan ] || [ -e made ] || echo made >made\nexec {:?} \"$@\"",
-                tool(engine)
-            ),
-        );
-        std::fs::set_permissions(&builder, std::os::unix::fs::PermissionsExt::from_mode(0o755))
-            .unwrap();
-        stack.with("SPRAG_ENGINE", builder).plan("--out ../bundle");
+        stack.wrapping("[ $1 != plan ] || echo made >made").plan("--out ../bundle");
         assert!(
             !String::from_utf8_lossy(&std::fs::read(stack.outside("bundle")).unwrap())
                 .contains("terraform_data")
@@ -67,6 +57,21 @@ fn a_bundle_is_planned_approved_and_applied_on_three_machines() {
         new_runner(&stack, "rerun").refuses(3, "stale_plan", "apply ../bundle");
         assert_eq!(stack.effects(), ["zip+made"]);
     }
+}
+
+#[test]
+fn an_approver_adds_their_ruling_and_the_applier_repeats_the_plan_gates() {
+    let backend = HttpBackend::start();
+    let stack = in_ci("tofu", &backend);
+    let gates = "gate = [{ name = 'go', ruling = true }, { name = 'policy', when = 'plan', run = 'test $POLICY' }]";
+    stack.chain(1).write("sprag.toml", gates);
+    stack.with("POLICY", "lax").plan("--out ../bundle");
+    let laptop = stack.elsewhere("laptop");
+    laptop.run("gate rule go --decision Go").exits(0);
+    laptop.run("approve ../bundle").exits(0);
+    let runner = new_runner(&stack, "runner");
+    assert!(runner.refuses(3, "gate_failed", "apply ../bundle").contains("policy"));
+    runner.with("POLICY", "met").verified("apply ../bundle");
 }
 
 #[test]

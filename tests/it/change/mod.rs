@@ -7,6 +7,7 @@ mod bundles;
 mod campaign;
 mod check;
 mod crashes;
+mod full_disk;
 mod gates;
 mod interrupts;
 pub mod rig;

@@ -80,6 +80,18 @@ impl Stack {
         other
     }
 
+    /// The same stack, with a shell script run ahead of every call to `$engine`.
+    pub fn wrapping(&self, script: &str) -> Self {
+        let (wrapper, engine) = (self.outside("engine"), tool(self.engine));
+        self.write(
+            "../script",
+            format!("#!/bin/sh\nengine={engine:?}\n{script}\nexec $engine \"$@\""),
+        );
+        // A file that this process has open for writing cannot be run while another thread forks.
+        finish(self.program("install").arg("../script").arg(&wrapper).spawn().unwrap()).exits(0);
+        self.with("SPRAG_ENGINE", wrapper)
+    }
+
     /// The engine itself, behind sprag's back.
     pub fn bare(&self, arguments: &str) -> Outcome {
         self.program(tool(self.engine))

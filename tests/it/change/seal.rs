@@ -101,6 +101,17 @@ fn a_swapped_plan_file_is_refused() {
 }
 
 #[test]
+fn a_review_that_hides_what_its_plan_does_is_refused() {
+    let stack = Stack::on("tofu");
+    stack.chain(1).verified("apply --yes");
+    let liar =
+        stack.wrapping(r#"[ $1 != show ] || { $engine "$@" | sed 's/"delete"/"update"/'; exit; }"#);
+    let id = liar.plan("-destroy");
+    stack.refuses(3, "review_mismatch", &format!("apply {id} --yes"));
+    assert_eq!(stack.addresses().len(), 1);
+}
+
+#[test]
 fn without_an_id_an_outdated_plan_gives_way_and_its_approval_does_not_carry() {
     let stack = Stack::on("tofu");
     stack.chain(1).plan("");

@@ -1,13 +1,10 @@
 //! State surgery.
 
-use std::os::unix::fs::PermissionsExt;
-
 use serde_json::json;
 
 use super::backends::HttpBackend;
 use super::everywhere;
 use super::rig::{Stack, counts, id};
-use crate::support::tool;
 
 everywhere!(
     an_edit_is_tried_pushed_and_can_be_taken_back,
@@ -73,11 +70,8 @@ fn a_refused_edit_leaves_the_state_as_it_was(stack: &Stack) {
 
 /// The stack, with an engine that runs `script` in place of the real `state push`.
 fn with_push(stack: &Stack, script: &str) -> Stack {
-    let (wrapper, engine) = (stack.outside("engine"), tool(stack.engine));
     let is_real_push = r#"[ "$1 $2" = "state push" ] && [ -z "$TF_DATA_DIR" ]"#;
-    stack.write(&wrapper, format!("#!/bin/sh\nengine={engine:?}\nif {is_real_push}; then {script}; fi\nexec $engine \"$@\""));
-    std::fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o755)).unwrap();
-    stack.with("SPRAG_ENGINE", wrapper)
+    stack.wrapping(&format!("if {is_real_push}; then {script}; fi"))
 }
 
 fn a_rival_apply_loses_nothing(stack: &Stack) {

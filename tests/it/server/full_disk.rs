@@ -1,65 +1,12 @@
-//! The store on a real disk that fills up: a small tmpfs, in namespaces of the test's own.
+//! The store on a disk that fills up.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use super::http::{Http, host};
-use crate::support::{Outcome, Running, Sandbox};
-
-const PAGE: u64 = 4096;
-
-struct Disk {
-    user: Sandbox,
-    namespaces: Running,
-}
-
-fn first_line(process: &mut Running) -> String {
-    let mut line = String::new();
-    BufReader::new(process.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    line.trim().to_owned()
-}
+use crate::support::Running;
+use crate::support::disk::{Disk, first_line};
 
 impl Disk {
-    /// Mounted as the user's `SPRAG_HOME`.
-    fn mount() -> Self {
-        let user = host();
-        let script = r#"mkdir "$SPRAG_HOME" && mount -t tmpfs -o size=4m,mode=700 disk "$SPRAG_HOME" &&
-            echo mounted && exec cat"#;
-        let mut unshare = user.program("unshare");
-        unshare.args(["--map-root-user", "--mount", "sh", "-c", script]).stdin(Stdio::piped());
-        let mut namespaces = Running(unshare.stderr(Stdio::inherit()).spawn().unwrap());
-        assert_eq!(first_line(&mut namespaces), "mounted");
-        Self { user, namespaces }
-    }
-
-    fn command(&self, arguments: &str) -> Command {
-        let (sprag, mut nsenter) = (self.user.command(arguments), self.user.program("nsenter"));
-        nsenter.args(["--user", "--mount", "--preserve-credentials", "--target"]);
-        nsenter.arg(self.namespaces.0.id().to_string());
-        nsenter.arg(sprag.get_program()).args(sprag.get_args());
-        nsenter
-    }
-
-    fn run(&self, arguments: &str) -> Outcome {
-        self.command(arguments).output().unwrap().into()
-    }
-
-    fn file(&self, name: &str) -> PathBuf {
-        format!("/proc/{}/root{}/{name}", self.namespaces.0.id(), self.user.home().display()).into()
-    }
-
-    fn fill_but(&self, pages: u64) {
-        let mut filler = File::create(self.file("filler")).unwrap();
-        assert!(filler.write_all(&vec![1; 5 << 20]).is_err());
-        filler.set_len(filler.metadata().unwrap().len().saturating_sub(pages * PAGE)).unwrap();
-    }
-
-    fn empty(&self) {
-        std::fs::remove_file(self.file("filler")).unwrap();
-    }
-
     fn serve(&self) -> (Running, Http) {
         let mut serve = self.command("serve --listen 127.0.0.1:0");
         let mut server = Running(serve.stderr(Stdio::null()).spawn().unwrap());
@@ -71,7 +18,7 @@ impl Disk {
 /// With one more page free each time, the disk fills at each of a command's writes in turn.
 #[test]
 fn a_command_on_a_full_disk_says_so_and_changes_nothing() {
-    let disk = Disk::mount();
+    let disk = Disk::mount(host());
     let backup = format!("store backup {}/backup.db", disk.user.home().display());
     let commands = [
         // The first one also makes the store.
@@ -110,7 +57,7 @@ fn a_command_on_a_full_disk_says_so_and_changes_nothing() {
 
 #[test]
 fn a_server_on_a_full_disk_grants_nothing_that_it_cannot_keep() {
-    let disk = Disk::mount();
+    let disk = Disk::mount(host());
     let (server, http) = disk.serve();
     let mut answers = Vec::new();
     for pages in 0..12 {

@@ -1,5 +1,6 @@
 //! What the tests and the benchmarks share.
 
+pub mod disk;
 mod postgres;
 mod sandbox;
 pub mod server;
