@@ -2,6 +2,7 @@
 
 mod detail;
 mod read;
+mod window;
 
 use std::fmt;
 

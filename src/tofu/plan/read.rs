@@ -1,32 +1,28 @@
 //! Reading `show -json` as a stream: only one resource's values are in memory at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::window::{Flaw, Window};
 use super::{Action, Effect, Plan};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::tofu::Address;
 
-#[derive(Deserialize)]
-#[serde(expecting = "a plan")]
+#[derive(Default)]
 struct Document {
+    /// Of all its fields, read or not.
+    names: BTreeSet<String>,
     format_version: Option<String>,
     errored: Option<bool>,
-    planned_values: Option<IgnoredAny>,
     resource_changes: Option<Vec<Entry>>,
     resource_drift: Option<Vec<Entry>>,
     output_changes: Option<BTreeMap<String, OutputChange>>,
     action_invocations: Option<Vec<Invocation>>,
-    /// Only the stream of `plan -json` has it.
-    #[serde(rename = "@level")]
-    level: Option<IgnoredAny>,
-    /// Only a state file has it.
-    lineage: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -75,15 +71,26 @@ impl Plan {
     /// Reads one plan, or several that follow each other, as one.
     pub(crate) fn read(json: impl Read) -> Result<Self> {
         let mut limited = json.take(Self::LIMIT_MIB << 20);
-        let mut input = BufReader::with_capacity(256 << 10, &mut limited);
-        expect_json(&mut input)?;
-        let mut plan = Self::default();
-        let read = serde_json::Deserializer::from_reader(input)
-            .into_iter::<Document>()
-            .try_for_each(|document| plan.absorb(document.map_err(|cause| unreadable(&cause))?));
-        match limited.limit() {
-            0 => Err(Self::too_large()),
-            _ => read.map(|()| plan),
+        let read = Self::read_all(&mut Window::new(&mut limited));
+        if limited.limit() == 0 { Err(Self::too_large()) } else { read }
+    }
+
+    fn read_all(input: &mut Window<impl Read>) -> Result<Self> {
+        let (mut plan, mut is_first) = (Self::default(), true);
+        loop {
+            let cause = match (input.ahead().map_err(unreadable)?, is_first) {
+                ([b'{', ..], _) => {
+                    plan.absorb(Document::read(input).map_err(unreadable)?)?;
+                    is_first = false;
+                    continue;
+                }
+                ([], false) => return Ok(plan),
+                ([], true) => "it is empty",
+                ([b'P', b'K', 3, 4, ..], true) => "it is a binary plan file, not its JSON",
+                (_, true) => "text stands before the JSON, perhaps from a CI wrapper",
+                (_, false) => "text stands after the JSON, perhaps from a CI wrapper",
+            };
+            return Err(not_a_plan(cause));
         }
     }
 
@@ -118,8 +125,29 @@ impl Plan {
 }
 
 impl Document {
+    fn read(input: &mut Window<impl Read>) -> Result<Self, Flaw> {
+        let mut document = Self::default();
+        input.object(|input, name| {
+            match &*name {
+                _ if document.names.contains(&name) => {
+                    return Err(input.misfit("a field stands twice".into()));
+                }
+                "format_version" => document.format_version = input.value()?,
+                "errored" => document.errored = input.value()?,
+                "resource_changes" => document.resource_changes = input.list()?,
+                "resource_drift" => document.resource_drift = input.list()?,
+                "output_changes" => document.output_changes = input.value()?,
+                "action_invocations" => document.action_invocations = input.list()?,
+                _ => input.skip()?,
+            }
+            document.names.insert(name);
+            Ok(())
+        })?;
+        Ok(document)
+    }
+
     fn check(&self) -> Result<()> {
-        if self.level.is_some() {
+        if self.names.contains("@level") {
             return Err(not_a_plan("it is the event stream of `plan -json`, not a plan"));
         }
         let version = self.format_version.as_deref();
@@ -131,13 +159,13 @@ impl Document {
             return Err(Error::refused("errored_plan", "the plan is errored, so it is incomplete")
                 .with_hint("mend what the engine reported, and plan again"));
         }
-        let planned = self.planned_values.is_some()
+        let planned = self.names.contains("planned_values")
             || self.resource_changes.is_some()
             || self.output_changes.is_some()
             || self.errored.is_some();
         match (version, planned) {
             (Some(_), true) => Ok(()),
-            (None, _) if self.lineage.is_none() => {
+            (None, _) if !self.names.contains("lineage") => {
                 Err(not_a_plan("it has no format_version, so it is not a plan"))
             }
             _ => Err(not_a_plan("it is a state document, not a plan")),
@@ -150,34 +178,12 @@ fn not_a_plan(message: impl Into<String>) -> Error {
         .with_hint("give the output of `tofu show -json PLANFILE`, and nothing else")
 }
 
-fn expect_json(input: &mut impl BufRead) -> Result<()> {
-    loop {
-        let buffer = input.fill_buf().or_invalid("bad_file", "it cannot be read")?;
-        let length = buffer.len();
-        return match buffer.trim_ascii_start() {
-            [] if length == 0 => Err(not_a_plan("it is empty")),
-            [] => {
-                input.consume(length);
-                continue;
-            }
-            [b'{', ..] => Ok(()),
-            [b'P', b'K', 3, 4, ..] => Err(not_a_plan("it is a binary plan file, not its JSON")),
-            _ => Err(not_a_plan("text stands before the JSON, perhaps from a CI wrapper")),
-        };
-    }
-}
-
-fn unreadable(cause: &serde_json::Error) -> Error {
-    use serde_json::error::Category;
-    let (line, column) = (cause.line(), cause.column());
-    not_a_plan(match cause.classify() {
-        Category::Eof => format!("it is not valid JSON: it is cut off at line {line}"),
-        // Serde would quote the offending value, which may be a secret.
-        Category::Data if cause.to_string().starts_with("invalid") => {
-            format!("it is not a plan: a value has the wrong type at line {line} column {column}")
-        }
-        Category::Data => format!("it is not a plan: {cause}"),
-        Category::Syntax | Category::Io => format!("it is not valid JSON: {cause}"),
+fn unreadable(flaw: Flaw) -> Error {
+    not_a_plan(match flaw {
+        Flaw::Io(cause) => return Error::invalid("bad_file", format!("it cannot be read: {cause}")),
+        Flaw::CutOff(at) => format!("it is not valid JSON: it is cut off at {at}"),
+        Flaw::Syntax(what, at) => format!("it is not valid JSON: {what} at {at}"),
+        Flaw::Form(what, at) => format!("it is not a plan: {what} at {at}"),
     })
 }
 
