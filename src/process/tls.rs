@@ -10,12 +10,8 @@ use rustls::pki_types::pem::PemObject;
 use super::text;
 use crate::error::{Context, Result};
 
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum algorithms, but the HTTP client links it too"
-)]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }
 
 /// The certificates in a PEM file, which must hold at least one.
