@@ -12,8 +12,9 @@ use super::body::RequestBody;
 use super::gate::Pass;
 use super::reply::refusal;
 use super::{App, off_thread, openapi};
-use crate::control::{Call, Mode, Registry};
+use crate::control::{Call, Caller, Mode, Registry};
 use crate::error::{Context, Error, Result};
+use crate::store::Tx;
 
 const LARGEST_REQUEST: usize = 64 << 20;
 
@@ -28,38 +29,75 @@ struct Routes(Router<Arc<App>>);
 
 impl Registry for Routes {
     fn add<C: Call>(&mut self) -> &mut Self {
-        self.0 = std::mem::take(&mut self.0).route(&format!("/v1/{}", C::PATH), post(serve::<C>));
+        self.mount(Route {
+            path: C::PATH,
+            mode: C::MODE,
+            authorise: Caller::may_call::<C>,
+            parse: parse::<C>,
+        })
+    }
+}
+
+impl Routes {
+    fn mount(&mut self, route: Route) -> &mut Self {
+        let serve = post(move |State(app), request| route.serve(app, request));
+        self.0 = std::mem::take(&mut self.0).route(&format!("/v1/{}", route.path), serve);
         self
     }
 }
 
-async fn serve<C: Call>(State(app): State<Arc<App>>, request: Request) -> Response {
-    let (head, body) = request.map(RequestBody).into_parts();
-    let pass = match app.admit(&head.headers).await {
-        Ok(pass) => pass,
-        Err(error) => return refusal(error),
-    };
-    let for_the_log = Extension((Arc::clone(&pass.caller), C::MODE));
-    let reply = answer::<C>(&app, pass, body).await;
-    let reply = reply.map(|json| ([(CONTENT_TYPE, "application/json")], json)).map_err(refusal);
-    (for_the_log, reply).into_response()
+/// A [`Call`] without its type, so that the code that serves them all is compiled once.
+#[derive(Clone, Copy)]
+struct Route {
+    path: &'static str,
+    mode: Mode,
+    authorise: fn(&Caller) -> Result<()>,
+    parse: fn(&[u8]) -> serde_json::Result<Handler>,
 }
 
-async fn answer<C: Call>(app: &App, pass: Pass, body: RequestBody) -> Result<Vec<u8>> {
-    // Before the body, so that only those who may make a call can make the server hold one.
-    pass.caller.may_call::<C>()?;
-    let body = body.read(LARGEST_REQUEST).await?;
-    let call: C = off_thread(move || {
-        serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
-            .or_invalid("bad_request", format_args!("not a request for {}", C::PATH))
-            .map_err(|error| error.with_hint("use the same version of sprag as the server"))
-    })
-    .await?;
-    let reply = match C::MODE {
-        Mode::Read => app.read(move |tx| call.handle(tx, pass.confirm(tx)?)).await?,
-        Mode::Write => app.write(move |tx| call.handle(tx, pass.confirm(tx)?)).await?,
-    };
-    off_thread(move || serde_json::to_vec(&reply).or_failed("encode a reply")).await
+type Handler = Box<dyn FnOnce(&Tx, &Caller) -> Result<Encoder> + Send>;
+
+/// A reply is encoded outside its transaction, which others may be waiting for.
+type Encoder = Box<dyn FnOnce() -> serde_json::Result<Vec<u8>> + Send>;
+
+fn parse<C: Call>(json: &[u8]) -> serde_json::Result<Handler> {
+    let call: C = serde_json::from_slice(json)?;
+    Ok(Box::new(move |tx, caller| {
+        let reply = call.handle(tx, caller)?;
+        Ok(Box::new(move || serde_json::to_vec(&reply)))
+    }))
+}
+
+impl Route {
+    async fn serve(self, app: Arc<App>, request: Request) -> Response {
+        let (head, body) = request.map(RequestBody).into_parts();
+        let pass = match app.admit(&head.headers).await {
+            Ok(pass) => pass,
+            Err(error) => return refusal(error),
+        };
+        let for_the_log = Extension((Arc::clone(&pass.caller), self.mode));
+        let reply = self.answer(&app, pass, body).await.map_err(refusal);
+        (for_the_log, reply.map(|json| ([(CONTENT_TYPE, "application/json")], json)))
+            .into_response()
+    }
+
+    async fn answer(self, app: &App, pass: Pass, body: RequestBody) -> Result<Vec<u8>> {
+        // Before the body, so that only those who may make a call can make the server hold one.
+        (self.authorise)(&pass.caller)?;
+        let body = body.read(LARGEST_REQUEST).await?;
+        let handle = off_thread(move || {
+            (self.parse)(if body.is_empty() { b"{}" } else { &body })
+                .or_invalid("bad_request", format_args!("not a request for {}", self.path))
+                .map_err(|error| error.with_hint("use the same version of sprag as the server"))
+        })
+        .await?;
+        let work = move |tx: &Tx| handle(tx, pass.confirm(tx)?);
+        let encode = match self.mode {
+            Mode::Read => app.read(work).await?,
+            Mode::Write => app.write(work).await?,
+        };
+        off_thread(move || encode().or_failed("encode a reply")).await
+    }
 }
 
 async fn unknown_call(request: Request) -> Response {

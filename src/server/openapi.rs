@@ -1,8 +1,8 @@
 //! The OpenAPI document, generated from the calls that the routes are.
 
 use clap::ValueEnum;
-use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
+use schemars::{Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use crate::control::{Call, Mode, Registry, Role};
@@ -38,26 +38,34 @@ pub(super) fn document() -> Value {
 
 impl Registry for Document {
     fn add<C: Call>(&mut self) -> &mut Self {
-        let roles = Role::value_variants().iter().filter(|role| C::admits(**role));
         let described = C::json_schema(&mut self.schemas);
-        let operation = json!({
-            "operationId": C::PATH.replace(['/', '-'], "_"),
-            "tags": [C::PATH.split('/').next()],
-            "description": described.get("description").unwrap_or(&C::PATH.into()),
-            "x-roles": roles.collect::<Vec<_>>(),
-            "x-writes": C::MODE == Mode::Write,
-            "requestBody": {"required": true, "content": content(self.schemas.subschema_for::<C>())},
-            "responses": {
-                "200": {
-                    "description": "Done",
-                    "content": content(self.schemas.subschema_for::<C::Reply>()),
-                },
-                "default": {"$ref": "#/components/responses/Refusal"},
-            },
-        });
-        self.paths.insert(format!("/v1/{}", C::PATH), json!({ "post": operation }));
+        let bodies = [self.schemas.subschema_for::<C>(), self.schemas.subschema_for::<C::Reply>()];
+        let operation = operation(C::PATH, C::MODE, C::admits, &described, bodies);
+        self.paths.insert(format!("/v1/{}", C::PATH), operation);
         self
     }
+}
+
+fn operation(
+    path: &str,
+    mode: Mode,
+    admits: fn(Role) -> bool,
+    described: &Schema,
+    [request, reply]: [Schema; 2],
+) -> Value {
+    let roles = Role::value_variants().iter().filter(|role| admits(**role));
+    json!({"post": {
+        "operationId": path.replace(['/', '-'], "_"),
+        "tags": [path.split('/').next()],
+        "description": described.get("description").unwrap_or(&path.into()),
+        "x-roles": roles.collect::<Vec<_>>(),
+        "x-writes": mode == Mode::Write,
+        "requestBody": {"required": true, "content": content(request)},
+        "responses": {
+            "200": {"description": "Done", "content": content(reply)},
+            "default": {"$ref": "#/components/responses/Refusal"},
+        },
+    }})
 }
 
 fn content(schema: impl serde::Serialize) -> Value {

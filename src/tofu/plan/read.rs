@@ -180,7 +180,9 @@ fn not_a_plan(message: impl Into<String>) -> Error {
 
 fn unreadable(flaw: Flaw) -> Error {
     not_a_plan(match flaw {
-        Flaw::Io(cause) => return Error::invalid("bad_file", format!("it cannot be read: {cause}")),
+        Flaw::Io(cause) => {
+            return Error::invalid("bad_file", format!("it cannot be read: {cause}"));
+        }
         Flaw::CutOff(at) => format!("it is not valid JSON: it is cut off at {at}"),
         Flaw::Syntax(what, at) => format!("it is not valid JSON: {what} at {at}"),
         Flaw::Form(what, at) => format!("it is not a plan: {what} at {at}"),

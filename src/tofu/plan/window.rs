@@ -179,7 +179,9 @@ impl<R: Read> Window<R> {
         let what = text.rsplit_once(" at line ").map_or(&*text, |(what, _)| what);
         match cause.classify() {
             // Serde would quote the offending value, which may be a secret.
-            Category::Data if what.starts_with("invalid") => Flaw::Form(WRONG_TYPE.into(), position),
+            Category::Data if what.starts_with("invalid") => {
+                Flaw::Form(WRONG_TYPE.into(), position)
+            }
             Category::Data => Flaw::Form(what.into(), position),
             _ => Flaw::Syntax(what.into(), position),
         }
