@@ -5,7 +5,7 @@ terraform {
 }
 
 resource "random_id" "early" {
-  count       = 5
+  count       = 3
   byte_length = 4
 }
 
@@ -19,7 +19,7 @@ resource "terraform_data" "slow" {
 }
 
 resource "random_id" "late" {
-  count       = 5
+  count       = 2
   byte_length = 4
   depends_on  = [terraform_data.slow]
 }

@@ -2,7 +2,7 @@
 # An apply is killed halfway, and recovered.
 source "$(dirname "$0")/../story.sh"
 
-say "Apply 11 resources, and SIGKILL supervisor, engine and providers after the first five."
+say "Apply six resources, and SIGKILL supervisor, engine and providers after the first three."
 (
   until [ -s group ] || [ ! -d "$work" ]; do sleep 0.05; done
   [ ! -s group ] || kill -KILL -- "-$(cat group)"
@@ -16,7 +16,7 @@ say "Find out what happened. What the state lacks is imported, and what is in do
 step 5 sprag recover
 
 say "A person looks at the resource in doubt, and allows it to be done again."
-step 0 sprag apply --yes --allow repeat,destroy
+step 0 sprag apply --yes --allow repeat
 
 say "All of it is on a signed ledger."
 step 0 sprag log

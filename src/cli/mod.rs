@@ -18,15 +18,17 @@ use crate::error::{Context as _, Error, Result};
 use context::{Context, KeyArg};
 use output::Report;
 
+const GLOBAL: &str = "Global options";
+
 /// Makes infrastructure changes safe to interrupt: never silently twice, never silently lost
 #[derive(Parser)]
 #[command(name = "sprag", version, max_term_width = 100, after_help = "Example:\n  sprag apply")]
 struct Cli {
     /// Run as if started in DIR
-    #[arg(short = 'C', long = "chdir", value_name = "DIR", global = true)]
+    #[arg(short = 'C', long = "chdir", value_name = "DIR", global = true, help_heading = GLOBAL)]
     dir: Option<PathBuf>,
     /// Print one JSON document on stdout, refusals included
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = GLOBAL)]
     json: bool,
     #[command(subcommand)]
     command: Command,

@@ -89,7 +89,8 @@ impl Signer {
     /// Takes a private key file, or the public key of one that an agent holds.
     pub(crate) fn from_file(path: &Path) -> Result<Self> {
         let text = std::fs::read(path)
-            .or_invalid("bad_key", format_args!("cannot read the key {}", path.display()))?;
+            .or_invalid("bad_key", format_args!("cannot read the key {}", path.display()))
+            .map_err(|error| error.with_hint("name an SSH key with --key or SPRAG_KEY"))?;
         Ok(match PrivateKey::from_openssh(text) {
             Ok(key) if !key.is_encrypted() && key.algorithm() == Algorithm::Ed25519 => {
                 Self::Loaded(Box::new(key))

@@ -4,6 +4,7 @@
 mod change;
 mod console;
 mod exact;
+mod project;
 mod server;
 mod support;
 mod tenant;

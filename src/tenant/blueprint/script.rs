@@ -28,7 +28,10 @@ impl Script {
     pub(super) fn migrations(dir: &Path, dialect: Dialect) -> Result<Vec<Self>> {
         let what = format!("cannot read the migrations in {}", dir.display());
         let mut names = Vec::new();
-        for entry in std::fs::read_dir(dir).or_invalid("bad_file", &what)? {
+        let entries = std::fs::read_dir(dir).or_invalid("bad_file", &what).map_err(|error| {
+            error.with_hint("create that directory, or correct `migrations` in sprag.toml")
+        })?;
+        for entry in entries {
             let name = entry.or_invalid("bad_file", &what)?.file_name();
             let name = name.to_string_lossy();
             let lower = name.to_lowercase();
