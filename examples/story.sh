@@ -6,8 +6,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cp -R "$(dirname "$0")" "$work/stack"
 cd "$work/stack"
-export SPRAG_HOME=$work/home
-unset SPRAG_URL
+export SPRAG_HOME=$work/home CHECKPOINT_DISABLE=1
+unset SPRAG_URL SPRAG_KEY
 
 say() { printf '\n# %s\n' "$*"; }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::control::{Home, Link};
 use crate::error::{Context as _, Result};
 use crate::record::Signer;
+use crate::{change, tenant};
 
 pub(crate) struct Context {
     /// Whether stdout is for one JSON document.
@@ -21,6 +22,13 @@ impl Context {
 
     pub(crate) fn dir(&self) -> Result<PathBuf> {
         std::env::current_dir().or_failed("find the working directory")
+    }
+
+    /// Each job reads only its own keys, and would miss one that stands in another's table.
+    pub(crate) fn check_settings(&self) -> Result<()> {
+        let dir = self.dir()?;
+        change::settings::Settings::load(&dir)?;
+        tenant::load_settings(&dir).map(drop)
     }
 
     pub(crate) fn home(&self) -> Result<&Home> {

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::ContextKind;
 
 use crate::error::{Context as _, Error, Result};
 use context::{Context, KeyArg};
@@ -20,9 +21,29 @@ use output::Report;
 
 const GLOBAL: &str = "Global options";
 
+const EXAMPLES: &str = "Examples:
+  sprag apply      # in any OpenTofu or Terraform directory
+  sprag recover    # after a crash
+  sprag status     # at any time: what to run next";
+
+/// The engine's commands that sprag has no version of, so that habit will type them.
+const LEFT_TO_THE_ENGINE: [&str; 11] = [
+    "console",
+    "fmt",
+    "force-unlock",
+    "graph",
+    "import",
+    "output",
+    "providers",
+    "taint",
+    "test",
+    "validate",
+    "workspace",
+];
+
 /// Makes infrastructure changes safe to interrupt: never silently twice, never silently lost
 #[derive(Parser)]
-#[command(name = "sprag", version, max_term_width = 100, after_help = "Example:\n  sprag apply")]
+#[command(name = "sprag", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     /// Run as if started in DIR
     #[arg(short = 'C', long = "chdir", value_name = "DIR", global = true, help_heading = GLOBAL)]
@@ -54,14 +75,16 @@ enum Command {
 /// Runs the `sprag` command line with this process's arguments.
 pub fn run() -> ExitCode {
     let arguments = change::flags::respell(std::env::args_os());
+    let wants_json = arguments.iter().any(|argument| argument == "--json");
     let code = match Cli::try_parse_from(&arguments) {
         Ok(cli) => {
             let json = cli.json;
             dispatch(cli).unwrap_or_else(Report::from).print(json)
         }
-        Err(usage)
-            if usage.use_stderr() && arguments.iter().any(|argument| argument == "--json") =>
-        {
+        Err(usage) if let Some(refusal) = left_to_the_engine(&usage) => {
+            Report::from(refusal).print(wants_json)
+        }
+        Err(usage) if usage.use_stderr() && wants_json => {
             let message = usage.to_string();
             let message =
                 message.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
@@ -75,6 +98,17 @@ pub fn run() -> ExitCode {
         }
     };
     code.into()
+}
+
+fn left_to_the_engine(usage: &clap::Error) -> Option<Error> {
+    let name = usage.get(ContextKind::InvalidSubcommand)?.to_string();
+    let hint = match &*name {
+        "import" => "write an `import` block, then `sprag apply`".to_owned(),
+        "taint" => "sprag apply -replace=ADDRESS".to_owned(),
+        _ => format!("run `tofu {name}` or `terraform {name}`"),
+    };
+    let refusal = Error::invalid("usage", format!("sprag leaves `{name}` to the engine"));
+    LEFT_TO_THE_ENGINE.contains(&&*name).then(|| refusal.with_hint(hint))
 }
 
 fn dispatch(cli: Cli) -> Result<Report> {

@@ -100,8 +100,10 @@ impl Checker {
                 "{name} does not follow from the record before it, which was edited"
             )));
         }
-        self.signatures(&record.body, record.at)
-            .map_err(|error| broken(format!("{name}: {error}")))?;
+        self.signatures(&record.body, record.at).map_err(|error| match error.code() {
+            "unknown_signer" => error.within(&name),
+            _ => broken(format!("{name}: {error}")),
+        })?;
         self.reached.insert(subject.clone(), record.reference());
         self.verified.records += 1;
         Ok(())
@@ -133,7 +135,7 @@ impl Checker {
                 format!("{what} is signed by {fingerprint}, which the signers do not list"),
             )
             .with_hint(
-                "list that key, or export with `sprag ledger export --key FILE` for a listed one",
+                "list that key if you trust it; `sprag ledger export --key FILE` chooses who signs the heads",
             )
         })
     }

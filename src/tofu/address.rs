@@ -128,6 +128,11 @@ impl Patterns {
         let mut set = GlobSetBuilder::new();
         for glob in globs {
             let glob = glob.as_ref().trim();
+            if is_list(glob) {
+                let message = format!("`{glob}` is a list, and as one glob it would match nothing");
+                return Err(Error::invalid("bad_glob", message)
+                    .with_hint("give each glob on its own, or write `{a,b}`"));
+            }
             let literal = |c| if matches!(c, '[' | ']') { format!("[{c}]") } else { c.to_string() };
             let built = GlobBuilder::new(&glob.chars().map(literal).collect::<String>())
                 .backslash_escape(false)
@@ -156,6 +161,15 @@ impl Patterns {
     }
 }
 
+/// Whether a comma stands outside braces and keys.
+fn is_list(glob: &str) -> bool {
+    let mut depth = 0;
+    glob.replace("\\\"", "").split('"').step_by(2).flat_map(str::chars).any(|mark| {
+        depth += i32::from(matches!(mark, '{' | '[')) - i32::from(matches!(mark, '}' | ']'));
+        mark == ',' && depth == 0
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -168,6 +182,12 @@ mod tests {
         for text in ["", "a", "a.b.c", "module.m", "a.b[x]", "a.b[", "a[0].b", "a.b[-1]"] {
             assert!(Address::new(text).place().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_list_is_not_taken_for_one_glob() {
+        assert!(["a.b,c.d", "a.{b,c}, d.e"].iter().all(|list| Patterns::new([list]).is_err()));
+        assert!(Patterns::new(["a.{b,c}", r#"a.b["x],\"y,"]"#]).is_ok());
     }
 
     #[test]

@@ -85,7 +85,8 @@ pub(super) enum Command {
     /// Edit the state, as a change that is tried on a copy, approved and pushed once
     #[command(
         subcommand,
-        after_help = "Example:\n  sprag state mv aws_s3_bucket.a aws_s3_bucket.logs"
+        after_help = "To look at the state, use the engine's own `state list` and `state show`.\n\n\
+            Example:\n  sprag state mv aws_s3_bucket.a aws_s3_bucket.logs"
     )]
     State(state::Command),
     /// Apply the stages of sprag.toml in their order
@@ -103,6 +104,10 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(command: Command, context: &Context) -> Result<Report> {
+    use Command::{Apply, Check, Destroy, Plan, Run, State};
+    if matches!(command, Plan(_) | Apply(_) | Destroy(_) | Check(_) | State(_) | Run(_)) {
+        context.check_settings()?;
+    }
     match command {
         Command::Plan(args) => at_desk(context, |desk| plan::run(args, context, desk)),
         Command::Approve(args) => at_desk(context, |desk| approve::run(args, context, desk)),

@@ -8,11 +8,11 @@ use serde_json::json;
 use crate::change::controller::ListStacks;
 use crate::change::settings::Settings;
 use crate::cli::{Context, KeyArg, Report};
-use crate::error::{Context as _, Error, Result};
+use crate::error::{Class, Context as _, Error, Result};
 use crate::process::text::{counted, shell_word, some_of};
 use crate::record::{Statement, Timestamp};
 use crate::tofu::Engine;
-use crate::{config, ledger, tenant};
+use crate::{config, ledger};
 
 pub(super) fn run(key: &KeyArg, context: &Context) -> Report {
     let has_server = std::env::var_os("SPRAG_URL").is_some_and(|url| !url.is_empty());
@@ -48,8 +48,8 @@ fn engine(context: &Context) -> Result<String> {
 
 fn settings(context: &Context) -> Result<String> {
     let dir = context.dir()?;
+    context.check_settings()?;
     Settings::load(&dir)?.rules(&dir, None)?;
-    tenant::load_settings(&dir)?;
     Ok(config::find(&dir)
         .map_or("no sprag.toml, so the defaults hold".into(), |file| file.display().to_string()))
 }
@@ -71,12 +71,19 @@ fn home(context: &Context) -> Result<String> {
 }
 
 fn store(context: &Context) -> Result<String> {
-    let verified = ledger::verify_store(context.link()?, None)?;
+    let verified = ledger::verify_store(context.link()?, None).map_err(|error| match error.code() {
+        "ledger_broken" => error.with_hint("move store.db aside, then `sprag store restore BACKUP`"),
+        _ => error,
+    })?;
     Ok(format!("embedded, with a whole ledger of {}", counted(verified.records, "record")))
 }
 
 fn server(context: &Context) -> Result<String> {
-    context.link()?.call(ListStacks { limit: Some(1), ..Default::default() })?;
+    let answer = context.link()?.call(ListStacks { limit: Some(1), ..Default::default() });
+    answer.map_err(|error| match error.class() {
+        Class::Unavailable => error.with_hint("check SPRAG_URL, and that the server is running"),
+        _ => error,
+    })?;
     Ok("it answers, and admits the token".into())
 }
 

@@ -8,7 +8,7 @@ mod upgrade;
 use super::output::note;
 use super::{Context, Report};
 use crate::error::Result;
-use crate::tenant;
+use crate::tenant::{self, Fleet};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -51,6 +51,11 @@ pub(super) enum TenantCommand {
     /// Resume stalled operations, and settle those that the engine has ended or lost
     #[command(after_help = "Example:\n  sprag tenant reconcile")]
     Reconcile,
+}
+
+fn fleet(context: &Context) -> Result<Fleet> {
+    context.check_settings()?;
+    Fleet::open(context.link()?, &context.dir()?)
 }
 
 pub(super) fn run(command: Command, context: &Context) -> Result<Report> {

@@ -14,7 +14,7 @@ use crate::process::text::{counted, shell_word, some_of};
 use crate::tenant::controller::reads::{ListTenants, ShowTenant};
 use crate::tenant::records::{Adoption, MigrationRuling, TenantId};
 use crate::tenant::status::{OperationStatus, TenantRow, TenantState};
-use crate::tenant::{Fleet, Order, Tally, all_tenants, roster};
+use crate::tenant::{Order, Tally, all_tenants, roster};
 
 /// A longer table would only push the outcome off the screen.
 const MOST_ROWS: usize = 40;
@@ -140,7 +140,7 @@ pub(super) fn order(
     chosen: &Chosen,
     context: &Context,
 ) -> Result<Report> {
-    let fleet = Fleet::open(context.link()?, &context.dir()?)?;
+    let fleet = super::fleet(context)?;
     let tally = fleet.order(order, ids, !chosen.no_wait, &Bar::new())?;
     let mut text = summary(&tally);
     // As JSON, a large fleet takes more memory than all the work did.
@@ -159,7 +159,7 @@ pub(super) fn order(
 }
 
 pub(super) fn reconcile(context: &Context) -> Result<Report> {
-    let tally = Fleet::open(context.link()?, &context.dir()?)?.reconcile(&Bar::new())?;
+    let tally = super::fleet(context)?.reconcile(&Bar::new())?;
     let mut text = summary(&tally);
     text.extend(tally.rollout.as_ref().map(upgrade::headline));
     let json = json!({ "tenants": tally.tenants, "rollout": tally.rollout });

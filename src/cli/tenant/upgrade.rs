@@ -11,11 +11,11 @@ use crate::cli::{Context, Report};
 use crate::error::Result;
 use crate::process::text::{counted, some_of};
 use crate::store::Page;
+use crate::tenant::Order;
 use crate::tenant::controller::rollouts::{CancelRollout, ListRollouts, ListWaves, Wave};
 use crate::tenant::records::{Release, TenantId};
 use crate::tenant::rollout::{Rollout, RolloutPlan, RolloutState};
 use crate::tenant::status::OperationStatus;
-use crate::tenant::{Fleet, Order};
 
 const PLAN: [&str; 5] = ["canary", "wave", "exclude", "force", "dry_run"];
 
@@ -62,7 +62,7 @@ pub(super) fn upgrade(arguments: Upgrade, context: &Context) -> Result<Report> {
     let usual = RolloutPlan::default();
     let (canary, wave) = (canary.unwrap_or(usual.canary), wave.unwrap_or(usual.wave));
     let plan = RolloutPlan { canary, wave, exclude: exclude.into_iter().collect(), force };
-    let fleet = Fleet::open(context.link()?, &context.dir()?)?;
+    let fleet = super::fleet(context)?;
     if dry_run {
         let (release, waves) = fleet.preview(&plan)?;
         let text = preview(&release, &waves, canary > 0);

@@ -86,7 +86,7 @@ impl Plan {
                 }
                 ([], false) => return Ok(plan),
                 ([], true) => "it is empty",
-                ([b'P', b'K', 3, 4, ..], true) => "it is a binary plan file, not its JSON",
+                ([b'P', b'K', 3, ..], true) => "it is a binary plan file, not its JSON",
                 (_, true) => "text stands before the JSON, perhaps from a CI wrapper",
                 (_, false) => "text stands after the JSON, perhaps from a CI wrapper",
             };

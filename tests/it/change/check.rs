@@ -96,6 +96,7 @@ fn a_plan_reads_the_same_however_it_was_saved_and_all_else_names_its_cause() {
         let error = &check(code, content.as_bytes())["error"];
         assert!(error["message"].as_str().unwrap().contains(cause), "{cause}: {error}");
     }
+    stack.run("check plan").exits(1).says("binary plan file");
     std::fs::File::create(stack.dir.join("huge")).unwrap().set_len(3 << 30).unwrap();
     stack.run("check huge").exits(1).says("over the limit");
     assert!(!stack.home().exists(), "it needs no store");

@@ -90,6 +90,8 @@ fn an_old_export_verifies_with_its_signers() {
         let verified = user.json(0, "ledger verify ledger.jsonl --signers allowed_signers");
         assert_eq!(verified["records"], user.read("ledger.jsonl").lines().count() - 1);
         assert_eq!(verified["exported_by"], "alice");
+        user.write("others", user.key("bob").1);
+        user.refuses(3, "unknown_signer", "ledger verify ledger.jsonl --signers others");
         user.run("volume verify db ledger.jsonl --signers allowed_signers").exits(0);
     }
 }

@@ -84,7 +84,7 @@ guides! {
     leases ["primary in tenure 1", "barred"],
     security ["Good \"sprag\" signature for alice"],
     server with ("postgres://sprag@db.example.com/sprag", &Postgres::start().url("postgres")) =>
-        ["it answers, and admits the token", "epoch"],
+        ["it answers, and admits the token", "Open approvals are void"],
     setup ["Initialised the stack"],
     tenants ["initech", "003_plan.sql"],
     volumes ["written by the old owner", "adopted"],

@@ -70,8 +70,9 @@ fn doctor_names_each_fault_and_its_cure() {
         diagnoses(user.write("sprag.toml", settings), "", "settings", "sprag schema");
     }
 
+    diagnoses(user.write("sprag.toml", "approval.signers = \"signers\""), "", "settings", "keys");
     let ((alice, signers), (mallory, _)) = (user.key("alice"), user.key("mallory"));
-    user.write("signers", signers).write("sprag.toml", "approval.signers = \"signers\"");
+    user.write("signers", signers);
     user.run(&format!("doctor --key {alice}")).exits(0).says("approves as alice");
     diagnoses(&user, &format!("--key {mallory}"), "key", "signers");
     diagnoses(&user, "--key nothing", "key", "--key");
@@ -141,4 +142,21 @@ fn every_command_has_a_man_page() {
     assert!(user.read("man/man1/sprag-lease-run.1").contains("SPRAG_LEASE_TENURE"));
     assert!(!user.dir.join("man/man1/sprag-supervise.1").exists());
     user.write("file", "").run("man file").exits(1).says("file");
+}
+
+#[test]
+fn a_setting_in_the_wrong_table_stops_both_jobs_at_its_line() {
+    let user = newcomer("tofu");
+    user.chain(1).write("sprag.toml", "[tenants]\nprovider = \"none\"\nprotect = [\"*\"]\n");
+    assert!(user.refuses(1, "bad_config", "destroy --yes").contains("3 | protect"));
+    user.write("sprag.toml", "verify = [\"SELECT 0\"]\n[tenants]\nprovider = \"none\"\n");
+    assert!(user.refuses(1, "bad_config", "tenant create acme").contains("1 | verify"));
+    user.run("tenant list").exits(0).says("no tenants");
+}
+
+#[test]
+fn a_command_of_the_engine_is_pointed_there() {
+    let user = Sandbox::new();
+    user.run("output -raw url").exits(1).says("run `tofu output`");
+    assert_eq!(user.json(1, "taint a.b")["error"]["hint"], "sprag apply -replace=ADDRESS");
 }
