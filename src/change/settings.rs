@@ -196,9 +196,13 @@ impl Config<Settings> {
     fn approval(&self) -> Result<ApprovalRule> {
         let ApprovalSettings { signers, quorum, by_planner, .. } = &self.settings.approval;
         let signers = match signers {
-            Some(Signers::File(file)) => Some(text::read(&self.root.join(file), 1).map_err(|error| {
-                error.with_hint("list the approvers' keys there, or correct `signers` in sprag.toml")
-            })?),
+            Some(Signers::File(file)) => {
+                Some(text::read(&self.root.join(file), 1).map_err(|error| {
+                    error.with_hint(
+                        "list the approvers' keys there, or correct `signers` in sprag.toml",
+                    )
+                })?)
+            }
             Some(Signers::Lines(lines)) => Some(lines.join("\n")),
             None => None,
         };

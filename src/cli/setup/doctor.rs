@@ -71,10 +71,13 @@ fn home(context: &Context) -> Result<String> {
 }
 
 fn store(context: &Context) -> Result<String> {
-    let verified = ledger::verify_store(context.link()?, None).map_err(|error| match error.code() {
-        "ledger_broken" => error.with_hint("move store.db aside, then `sprag store restore BACKUP`"),
-        _ => error,
-    })?;
+    let verified =
+        ledger::verify_store(context.link()?, None).map_err(|error| match error.code() {
+            "ledger_broken" => {
+                error.with_hint("move store.db aside, then `sprag store restore BACKUP`")
+            }
+            _ => error,
+        })?;
     Ok(format!("embedded, with a whole ledger of {}", counted(verified.records, "record")))
 }
 

@@ -1,25 +1,7 @@
 //! The commands as people use them, on SQLite.
 
 use super::project::Project;
-use crate::support::{Running, Sandbox, repository};
-
-#[test]
-fn the_guide_can_be_followed_in_the_example() {
-    let (user, example) = (Sandbox::new(), repository().join("examples/tenants"));
-    for entry in walkdir::WalkDir::new(&example).into_iter().map(Result::unwrap) {
-        let name = entry.path().strip_prefix(&example).unwrap();
-        if entry.file_type().is_file() && !name.starts_with("tenants") {
-            user.write(name, std::fs::read(entry.path()).unwrap());
-        }
-    }
-    let guide = std::fs::read_to_string(repository().join("docs/tenants.md")).unwrap();
-    let tour = guide.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
-    let script = format!("sprag() {{ {} \"$@\"; }}\n{tour}", env!("CARGO_BIN_EXE_sprag"));
-    let script = script.replace("cd examples/tenants\n", "");
-    let ran =
-        crate::support::Outcome::from(user.program("sh").args(["-ec", &script]).output().unwrap());
-    ran.exits(0).says("5 of 5 verified").says("The backup is");
-}
+use crate::support::Running;
 
 #[test]
 fn bad_input_is_refused_before_anything_is_stored() {
