@@ -13,9 +13,13 @@ say() { printf '\n# %s\n' "$*"; }
 
 # step CODE COMMAND...: shows a command, runs it, and checks its exit code.
 step() {
-  local wanted=$1 code=0
+  local wanted=$1 code=0 shown='$' word
   shift
-  printf '$ %s\n' "$*"
+  for word; do
+    [[ $word =~ ^[[:alnum:]./,-]+$ ]] || word=${word@Q}
+    shown+=" $word"
+  done
+  echo "$shown"
   "$@" || code=$?
   [ "$code" = "$wanted" ] || { echo "Expected exit code $wanted, and got $code." >&2; exit 1; }
 }

@@ -52,7 +52,8 @@ install_test_tools() {
   fi
 
   command -v npm >/dev/null || conda_env node nodejs=22
-  PATH=$PATH:$tools/node/bin
+  command -v jq >/dev/null || conda_env jq jq
+  PATH=$PATH:$tools/node/bin:$tools/jq/bin
   local lock
   for lock in "$root"/{deploy,tests}/*/package-lock.json; do
     if [ "$lock" -nt "${lock%/*}/node_modules/.package-lock.json" ]; then

@@ -1,7 +1,6 @@
 terraform {
   required_providers {
-    local  = { source = "registry.terraform.io/hashicorp/local" }
-    random = { source = "registry.terraform.io/hashicorp/random" }
+    local = { source = "registry.terraform.io/hashicorp/local" }
   }
 }
 
@@ -21,8 +20,8 @@ resource "local_file" "network" {
 }
 
 # It would be replaced with them, and must not be.
-resource "random_pet" "gateway" {
-  keepers = { range = var.range }
+resource "terraform_data" "gateway" {
+  triggers_replace = var.range
 }
 
 # Two live machines, whose adapters were changed by hand. An update would bounce them.

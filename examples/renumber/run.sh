@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Six networks are renumbered under a standing expectation, with gates and state surgery.
+# Set LEDGER to an absolute path to keep the export.
 source "$(dirname "$0")/../story.sh"
 
 say "The stack as it was."
@@ -14,7 +15,7 @@ step 0 sprag expect 6/0/6 --why "Six networks get a new range"
 step 3 sprag plan
 
 say "The gateway must stay."
-printf 'resource "random_pet" "gateway" {\n  lifecycle { ignore_changes = [keepers] }\n}\n' >gateway_override.tf
+printf 'resource "terraform_data" "gateway" {\n  lifecycle { ignore_changes = [triggers_replace] }\n}\n' >gateway_override.tf
 step 3 sprag plan
 
 say "Tell the state what the two machines already have."
@@ -32,9 +33,11 @@ step 0 sprag gate list
 step 0 sprag apply
 
 say "The machines were never touched: what they last put out is the old adapter."
-step 0 test "$(grep -o e1000 terraform.tfstate | wc -l)" = 2
+step 0 grep -o e1000 terraform.tfstate
+[ "$(grep -o e1000 terraform.tfstate | wc -l)" = 2 ]
 
 say "The evidence."
 step 0 sprag log
-sprag ledger export >"${LEDGER:=$work/ledger.jsonl}"
-step 0 sprag ledger verify "$LEDGER"
+sprag ledger export >ledger.jsonl
+step 0 sprag ledger verify ledger.jsonl
+[ -z "${LEDGER:-}" ] || cp ledger.jsonl "$LEDGER"
