@@ -33,6 +33,42 @@ pub(crate) fn tie_to_parent(command: &mut Command, signal: Signal) -> &mut Comma
     unsafe { command.pre_exec(tie) }
 }
 
+/// Turns the child's tie into exactly one SIGTERM, sent when we die or drop `command`. The plain
+/// tie's signal comes again for each of our threads that inherits the child as we die. The close
+/// of a pipe is signalled once.
+#[allow(unsafe_code)]
+#[cfg(target_os = "linux")]
+pub(crate) fn tie_once(command: &mut Command) -> std::io::Result<()> {
+    use std::os::fd::AsRawFd;
+
+    const F_SETSIG: libc::c_int = 10;
+    let pipe = std::io::pipe()?;
+    let tie = move || {
+        let (theirs, _ours) = &pipe;
+        let settings = [
+            (libc::F_SETFD, 0),
+            (libc::F_SETOWN, rustix::process::getpid().as_raw_pid()),
+            (F_SETSIG, libc::SIGTERM),
+            (libc::F_SETFL, libc::O_ASYNC),
+        ];
+        for (setting, value) in settings {
+            // SAFETY: the descriptor is open, and each of these takes an integer.
+            if unsafe { libc::fcntl(theirs.as_raw_fd(), setting, value) } == -1 {
+                return Err(std::io::Error::last_os_error());
+            }
+        }
+        Ok(rustix::process::set_parent_process_death_signal(None)?)
+    };
+    // SAFETY: fcntl, getpid and prctl are async-signal-safe, and the closure allocates nothing.
+    unsafe { command.pre_exec(tie) };
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(crate) fn tie_once(_: &mut Command) -> std::io::Result<()> {
+    Ok(())
+}
+
 /// Signals one process. One that has already ended is no error.
 pub(crate) fn signal(pid: impl TryInto<i32>, signal: Signal) {
     if let Some(pid) = to_pid(pid) {

@@ -163,11 +163,14 @@ impl Engine {
         self.succeed("show", command)
     }
 
-    /// The command that applies a plan, with all of its output going to `journal`.
+    /// The command that applies a plan, with all of its output going to `journal`. It must
+    /// outlive its process.
     pub(crate) fn apply(&self, plan: &[u8], flags: &Arguments, journal: File) -> Result<Command> {
         let mut command = self.command(&["apply", "-input=false", "-json"]);
         command.args(flags.words()).arg(PLAN_ON_STDIN).stdin(files::frozen(plan)?);
         command.stderr(journal.try_clone().or_failed("open the journal")?).stdout(journal);
+        // At a second signal the engine would leave without saving its state.
+        session::tie_once(&mut command).or_failed("start the engine")?;
         Ok(command)
     }
 

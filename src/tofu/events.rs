@@ -171,6 +171,11 @@ impl Message {
                 (Vec::from_iter(applied.then_some(Happening::Finished)), None)
             }
             ("outputs", ..) => (vec![], self.outputs.and_then(|outputs| describe(&outputs))),
+            // It then abandons its running calls and its state, and still reports an error.
+            ("log", ..) if self.text.contains("Two interrupts") => (
+                vec![Happening::Interrupted, Happening::Unanswered(None), Happening::Unsaved],
+                None,
+            ),
             ("log", ..) if self.text.contains("nterrupt") || self.text.contains("Stopping") => {
                 (vec![Happening::Interrupted], None)
             }
