@@ -23,8 +23,9 @@ use crate::record::Timestamp;
 use crate::tofu::tap::{Account, Intent, Mirror, Rebuilt, Recording, Tap};
 use crate::tofu::{Effect, Fact, Happening, State};
 
-/// After a server fails to take the journal, the apply goes on without it for this long.
-const MIRROR_PAUSE: Duration = Duration::from_secs(15);
+/// After a server fails to take the journal, the apply goes on without it for this long, and for
+/// four times what the failure took. So a server that hangs costs it a fifth of its time at most.
+const MIRROR_PAUSE: Duration = Duration::from_secs(1);
 
 /// An apply's providers, started and waiting for the engine.
 pub(super) struct Tapped {
@@ -218,20 +219,20 @@ impl Site<'_> {
 }
 
 /// Puts each frame on the server before it is acted on, so that the runner's disk may be lost.
-/// An outage of the server does not stop the apply: what it holds up goes with a later frame.
+/// An outage of the server does not stop the apply: what it holds up goes once it is back.
 fn mirror(link: Link, of: AttemptId) -> Mirror {
     let (mut backlog, mut part, mut resumes) = (Vec::new(), 0, Instant::now());
     Box::new(move |frame| {
         backlog.extend_from_slice(frame);
         while !backlog.is_empty() && Instant::now() >= resumes {
-            let length = backlog.len().min(Piece::PART_BYTES);
+            let (length, began) = (backlog.len().min(Piece::PART_BYTES), Instant::now());
             let base64 = BASE64_STANDARD.encode(&backlog[..length]);
             match link.call(PutPiece { of: of.clone(), piece: Piece::Calls, part, base64 }) {
                 Ok(()) => {
                     backlog.drain(..length);
                     part += 1;
                 }
-                Err(_) => resumes = Instant::now() + MIRROR_PAUSE,
+                Err(_) => resumes = Instant::now() + MIRROR_PAUSE + 4 * began.elapsed(),
             }
         }
     })

@@ -144,7 +144,9 @@ impl Vault<'_> {
 
     /// This machine's copy or else, under the stack's lease, the server's.
     pub(super) fn get(&self, piece: Piece, fence: Option<&Fence>) -> Result<Option<Vec<u8>>> {
-        match files::read(&self.path(piece))? {
+        // A supervisor that was refused the claim leaves an empty providers' journal behind.
+        let is_real = |content: &Vec<u8>| piece != Piece::Calls || !content.is_empty();
+        match files::read(&self.path(piece))?.filter(is_real) {
             None => self.fetch(piece, fence),
             here => Ok(here),
         }

@@ -66,9 +66,9 @@ pub(super) fn settled(desk: Desk, Settled { change, refusal }: Settled) -> Resul
     let text = match dossier.view.state() {
         _ if wants_approval || dossier.view.change.latest.stopped => review(&dossier, LISTED),
         State::Empty => review(&dossier, LISTED),
-        State::Verified | State::Failed | State::Unconverged | State::Unverified => {
-            outcome(&dossier, LISTED)
-        }
+        // Surgery inside a crashed change leaves that change to be recovered.
+        State::Verified => with_next(outcome(&dossier, LISTED), &dossier.view),
+        State::Failed | State::Unconverged | State::Unverified => outcome(&dossier, LISTED),
         _ => String::new(),
     };
     Ok(Report::new(json(&dossier), text).failing(refusal.or_else(|| dossier.shortcoming())))

@@ -9,7 +9,7 @@ use super::intent::Change;
 use crate::tofu::{Address, Fact, Happening, Verb};
 
 impl Account<'_> {
-    /// A step is complete once it is answered, and did not start if no call was made for it.
+    /// A step has ended once it is answered, and did not start if no call was made for it.
     pub(crate) fn amend(&self, mut facts: Vec<Fact>) -> Vec<Fact> {
         let is_closed = facts.iter().any(|fact| fact.what == Happening::Closed);
         // The engine's own stream is not synced, so after a power cut it is the shorter one.
@@ -33,13 +33,22 @@ impl Account<'_> {
         let completed = completions(&facts);
         steps.retain(|key, _| !completed.contains(key));
 
-        let (mut answered, mut uncalled) = (BTreeMap::new(), BTreeSet::new());
+        let (mut answered, mut failed, mut uncalled) =
+            (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         for (key, twins) in steps {
             let ids = twins.iter().map(|(change, fate)| self.id_if_done(change, key.1, *fate));
             if let Some(ids) = ids.collect::<Option<Vec<_>>>() {
                 answered.insert(key, ids);
             } else if self.is_whole && twins.iter().all(|(_, fate)| fate.is_none()) {
                 uncalled.insert(key);
+            } else if matches!(twins[..], [(_, Some(Fate::Answered { answer, .. }))] if answer.failed)
+            {
+                failed.insert(key);
+            }
+        }
+        for fact in &facts {
+            if let Happening::Errored(address, verb) = &fact.what {
+                failed.remove(&(address.clone(), *verb));
             }
         }
         let mut last_words = vec![Happening::Amended];
@@ -62,6 +71,10 @@ impl Account<'_> {
                     amended.extend([Fact { at, what }, Fact { at, what: end }]);
                 }
                 Some((Some(_), _)) => {}
+                Some((None, key)) if failed.contains(&key) => {
+                    let end = Happening::Errored(key.0, key.1);
+                    amended.extend([Fact { at, what }, Fact { at, what: end }]);
+                }
                 Some((None, key)) if uncalled.contains(&key) => {}
                 _ if last_words.contains(&what) => {}
                 _ => amended.push(Fact { at, what }),

@@ -7,7 +7,9 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::{Mutex, mpsc};
+use std::sync::Mutex;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
@@ -22,8 +24,10 @@ use crate::record::{DigestKey, random_bytes};
 use crate::tofu::{Line, Stream};
 
 const NONCE_BYTES: usize = 24;
+/// How often an idle writer lets its mirror catch up.
+const IDLE: Duration = Duration::from_secs(1);
 
-/// Is given each frame once it is on disk, before anyone acts on it.
+/// Is given each frame once it is on disk, before anyone acts on it; and nothing, when idle.
 pub(crate) type Mirror = Box<dyn FnMut(&[u8]) + Send>;
 
 #[derive(Oneof)]
@@ -177,7 +181,15 @@ fn write_all(
     batches: &mpsc::Receiver<Batch>,
 ) {
     let mut health: Result<(), Error> = Ok(());
-    while let Ok(first) = batches.recv() {
+    loop {
+        let first = match batches.recv_timeout(IDLE) {
+            Ok(first) => first,
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                mirror.iter_mut().for_each(|mirror| mirror(&[]));
+                continue;
+            }
+        };
         let (entries, waiting): (Vec<_>, Vec<_>) =
             [first].into_iter().chain(batches.try_iter()).unzip();
         // After one failure nothing more is written, since a gap would mislead.
@@ -212,6 +224,17 @@ mod tests {
         assert!(read(&frames.concat(), &DigestKey::generate()).0.is_empty());
         let (entries, is_whole) = read(&[&frames[0][..], &frames[2]].concat(), &key);
         assert_eq!((entries.len(), is_whole), (1, false));
+    }
+
+    #[test]
+    fn nothing_counts_as_durable_that_a_full_disk_refused() {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        let ((batches, waiting), (done, mut durable)) = (mpsc::channel(), oneshot::channel());
+        batches.send((vec![Entry::Closed(())], done)).unwrap();
+        drop(batches);
+        let mirror: Mirror = Box::new(|_| panic!("it was passed on"));
+        write_all(full, Cipher::new(&DigestKey::generate()), Some(mirror), &waiting);
+        assert!(durable.try_recv().unwrap().is_err());
     }
 
     proptest! {

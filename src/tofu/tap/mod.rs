@@ -47,6 +47,8 @@ use crate::error::{Context, Error, Result};
 use crate::record::DigestKey;
 
 const REATTACH: &str = "TF_REATTACH_PROVIDERS";
+/// A socket's path can have 103 bytes on every system, and a provider's takes 30 below `TMPDIR`.
+const LONGEST_TMPDIR: usize = 73;
 
 /// Where a tap writes.
 pub(crate) struct Recording<'a> {
@@ -83,10 +85,7 @@ impl Tap {
             }
         }
 
-        // Not under SPRAG_HOME, whose path can be longer than a socket's may be.
-        let mut sockets = tempfile::Builder::new();
-        let sockets = sockets.prefix("sprag-").permissions(Permissions::from_mode(0o700)).tempdir();
-        let sockets = sockets.or_failed("make room for the providers' sockets")?;
+        let sockets = socket_dir().or_failed("make room for the providers' sockets")?;
         let events = Stream::open(to.events).or_failed("read the engine's events")?;
         let journal = Writer::create(to.journal, to.key, events, to.mirror)?;
         let launcher = Launcher::new(&engine.command(&[]), sockets.path().to_owned());
@@ -95,10 +94,10 @@ impl Tap {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.or_failed("start the tap")?;
         let ((ready, opened), (close, closing)) = (mpsc::channel(), oneshot::channel());
-        let (shared, socket_dir) = (Arc::clone(&hub), sockets.path().to_owned());
+        let (shared, within) = (Arc::clone(&hub), sockets.path().to_owned());
         let thread = std::thread::spawn(move || {
             runtime.block_on(async {
-                let _ = ready.send(open(&shared, providers, &socket_dir).await);
+                let _ = ready.send(open(&shared, providers, &within).await);
                 if closing.await.is_ok() { shared.close().await } else { Ok(()) }
             })
         });
@@ -119,7 +118,7 @@ impl Tap {
         let (Some(close), Some(thread)) = (self.close.take(), self.thread.take()) else {
             return Vec::new();
         };
-        let is_over = || (self.hub.is_quiet() || !is_patient()).then_some(());
+        let is_over = || (self.hub.try_shut() || !is_patient()).then_some(());
         crate::process::wait_for(std::time::Duration::MAX, is_over);
         let crashes = self.hub.launcher.stop().into_iter();
         let _ = close.send(());
@@ -135,6 +134,14 @@ impl Drop for Tap {
     }
 }
 
+/// Not under SPRAG_HOME, whose path can be longer than a socket's may be.
+fn socket_dir() -> std::io::Result<TempDir> {
+    let usual = Some(std::env::temp_dir()).filter(|dir| dir.as_os_str().len() <= LONGEST_TMPDIR);
+    let mut dir = tempfile::Builder::new();
+    dir.prefix("sprag-").permissions(Permissions::from_mode(0o700));
+    dir.tempdir_in(usual.unwrap_or_else(|| "/tmp".into()))
+}
+
 /// Serves each provider on a socket, and returns what tells the engine so.
 async fn open(hub: &Arc<Hub>, providers: Vec<Provider>, dir: &Path) -> Result<Value> {
     let launches = providers.into_iter().map(|provider| {
@@ -146,10 +153,8 @@ async fn open(hub: &Arc<Hub>, providers: Vec<Provider>, dir: &Path) -> Result<Va
         let (plugin, mut provider) = launch.await.or_failed("start a provider")?;
         let plugin = plugin.or_failed(format_args!("start {}", provider.source))?;
         let socket = dir.join(number.to_string());
-        let listener = UnixListener::bind(&socket).map_err(|cause| {
-            Error::failed("system", format!("cannot listen at {}: {cause}", socket.display()))
-                .with_hint("set TMPDIR to a directory with a short path")
-        })?;
+        let listener = UnixListener::bind(&socket)
+            .or_failed(format_args!("listen at {}", socket.display()))?;
         // With `Test`, the engine does not try to end the process.
         let entry = json!({
             "Protocol": "grpc", "ProtocolVersion": plugin.protocol, "Pid": std::process::id(),

@@ -16,6 +16,8 @@ use crate::process::session::{self, Signal};
 /// Tells a provider that an engine started it. It is no secret.
 const COOKIE: (&str, &str) =
     ("TF_PLUGIN_MAGIC_COOKIE", "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2");
+/// Left alone, the providers' libraries write dozens of lines for each call, which nobody reads.
+const LOG_LEVELS: [&str; 3] = ["TF_LOG_SDK", "TF_LOG_SDK_PROTO", "TF_LOG_SDK_FRAMEWORK"];
 /// The engine's own limit.
 const START_LIMIT: Duration = Duration::from_secs(60);
 const CRASH_LINES: usize = 40;
@@ -52,6 +54,7 @@ impl Launcher {
             };
         }
         command.envs([COOKIE, ("PLUGIN_PROTOCOL_VERSIONS", "5,6")]);
+        command.envs(LOG_LEVELS.map(|level| (level, "off")));
         command.env("PLUGIN_UNIX_SOCKET_DIR", &self.sockets).current_dir(&self.dir);
         let ((greeting, stdout), (log, stderr)) = (io::pipe()?, io::pipe()?);
         command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
@@ -98,4 +101,23 @@ fn crash_in(log: io::PipeReader) -> String {
         lines.by_ref().skip_while(|line| !is_crash(line)).take(CRASH_LINES).collect();
     lines.for_each(drop);
     String::from_utf8_lossy(&crash.join(&b'\n')).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn of_a_providers_log_only_the_start_of_a_crash_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let script = dir.path().join("script");
+        std::fs::write(&script, "{ echo hunter2; echo 'panic: oh no'; seq 1000; } >&2; exit 2")
+            .unwrap();
+        let launcher =
+            Launcher::new(Command::new("engine").env("BASH_ENV", script), dir.path().into());
+        assert!(launcher.launch(Path::new("bash")).await.is_err());
+        launcher.started.lock().unwrap()[0].0.wait().unwrap();
+        let said = launcher.stop().concat();
+        assert!(said.starts_with("panic: oh no\n1\n") && said.lines().count() == CRASH_LINES);
+    }
 }

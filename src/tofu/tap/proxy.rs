@@ -38,8 +38,8 @@ pub(super) struct Hub {
     pub journal: Writer,
     gate: Gate,
     calls: AtomicU64,
-    /// Held for reading by each call that a provider has yet to answer.
-    running: Arc<RwLock<()>>,
+    /// Held for reading by each call that a provider has yet to answer. True once shut.
+    running: Arc<RwLock<bool>>,
     /// The process that connected first.
     engine: OnceLock<Option<i32>>,
 }
@@ -76,9 +76,10 @@ impl Hub {
         Self { launcher, journal, gate, calls, running, engine }
     }
 
-    /// Whether no call awaits its answer.
-    pub(super) fn is_quiet(&self) -> bool {
-        self.running.try_write().is_ok()
+    /// Fails while a call awaits its answer. Once shut, no call is passed on: a dead engine's last
+    /// one may still be on its way, and would be cut short.
+    pub(super) fn try_shut(&self) -> bool {
+        self.running.try_write().map(|mut is_shut| *is_shut = true).is_ok()
     }
 
     /// Ends the journal, after the last call.
@@ -118,6 +119,9 @@ impl Connection {
             "ApplyResourceChange" => {
                 let request = whole(request).await?;
                 let running = Arc::clone(&self.hub.running).read_owned().await;
+                if *running {
+                    return Ok(Reply::declining("the apply has ended").into());
+                }
                 // A task of its own outlives the engine, so the answer is journalled regardless.
                 let call = tokio::spawn(async move { (self.apply(request).await, running).0 });
                 call.await.or_failed("apply")??

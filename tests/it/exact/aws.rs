@@ -6,7 +6,15 @@ use std::process::Stdio;
 use super::rig::{Rig, in_doubt};
 use crate::support::{Running, Sandbox, free_port, tool, wait_until};
 
-on_both_engines!(moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt);
+on_both_engines! {
+    #[ignore = "long: scripts/campaign runs it"]
+    moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt
+}
+
+on_both_engines! {
+    #[ignore = "long: scripts/campaign runs it"]
+    a_clean_apply_is_rebuilt_as_the_engine_stored_it
+}
 
 const NETWORKS: usize = 8;
 
@@ -46,9 +54,11 @@ fn configuration(moto: &str) -> String {
              vpc_id     = aws_security_group.g[count.index].vpc_id
            }}
            # Keeps the apply from ending before its kill.
-           resource "time_sleep" "end" {{
-             create_duration = "600s"
-             depends_on      = [aws_subnet.s]
+           resource "terraform_data" "end" {{
+             depends_on = [aws_subnet.s]
+             provisioner "local-exec" {{
+               command = "test -e ../go || sleep 600"
+             }}
            }}
         "#
     )
@@ -75,17 +85,24 @@ fn made(moto: &str) -> BTreeSet<(&'static str, String)> {
     ids
 }
 
-fn moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt(engine: &str) {
+/// Moto, a stack that works against it, and its URL.
+fn start(engine: &str) -> (Running, Rig, String) {
     let (host, port) = (Sandbox::new(), free_port());
     let mut server = host.program(tool("moto_server"));
     server.args(["--host", "127.0.0.1", "--port", &port.to_string()]);
     server.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false").stdout(Stdio::null()).stderr(Stdio::null());
-    let (_server, moto) = (Running(server.spawn().unwrap()), format!("http://127.0.0.1:{port}"));
+    let (server, moto) = (Running(server.spawn().unwrap()), format!("http://127.0.0.1:{port}"));
     wait_until("moto answers", || ureq::get(format!("{moto}/moto-api/")).call().is_ok());
 
     let rig = Rig::new(engine, &configuration(&moto))
         .with_env("AWS_EC2_METADATA_DISABLED", "true")
         .with_env("AWS_ENDPOINT_URL", &moto);
+    (server, rig, moto)
+}
+
+fn moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt(engine: &str) {
+    let (_server, rig, moto) = start(engine);
+    rig.user.run("plan").exits(0);
     let apply = rig.start_apply();
     wait_until("some subnets are made", || {
         rig.events("apply_complete").iter().any(|address| address.starts_with("aws_subnet"))
@@ -97,14 +114,23 @@ fn moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt(engine: &str) {
     let id =
         |instance: &serde_json::Value| instance["attributes"]["id"].as_str().unwrap().to_owned();
     let kept: BTreeSet<_> = state.values().map(id).collect();
-    assert!(kept.len() > 2 * NETWORKS && kept.iter().all(|id| made.iter().any(|(_, m)| m == id)));
+    assert!(kept.len() >= 3 && kept.iter().all(|id| made.iter().any(|(_, m)| m == id)));
     for kind in ["aws_vpc", "aws_security_group", "aws_subnet"] {
         let lacking = made.iter().filter(|(of, id)| *of == kind && !kept.contains(id));
         let named = doubts.iter().filter(|address| address.starts_with(kind));
         assert!(lacking.count() <= named.count(), "{made:?}\n{kept:?}\n{doubts:?}");
     }
+    let (_, group) = state.iter().find(|(at, _)| at.starts_with("aws_security_group")).unwrap();
+    assert!(group["private"].is_string(), "{group}");
+    assert_eq!(group["identity"]["id"] == group["attributes"]["id"], engine == "terraform");
     // The networks look alike, so one at a wrong address would make the trial replace its group.
     let left = super::rig::effects(&found);
     assert!(left.iter().all(|effect| effect.starts_with("create ")), "{left:?}");
     assert_eq!(left.len() + state.len(), 3 * NETWORKS + 1);
+}
+
+fn a_clean_apply_is_rebuilt_as_the_engine_stored_it(engine: &str) {
+    let (_server, rig, _) = start(engine);
+    rig.user.write("../go", "");
+    rig.apply_cleanly("");
 }

@@ -9,8 +9,6 @@ use axum::extract::State;
 use axum::http::{Method, StatusCode, Uri};
 use serde_json::Value;
 
-use crate::support::wait_until;
-
 pub struct Cloud {
     pub url: String,
     world: Arc<Mutex<World>>,
@@ -53,13 +51,14 @@ impl Cloud {
         world.held.iter().all(|call| world.calls.contains(call))
     }
 
-    pub fn await_held(&self) {
-        wait_until("the held calls have come", || self.has_held_calls());
+    /// Null if none is stored.
+    pub fn state(&self) -> Value {
+        serde_json::from_str(&self.world().state).unwrap_or_default()
     }
 
     /// The instances in the stored state, by address, with ` (deposed)` after that of an old one.
     pub fn instances(&self) -> BTreeMap<String, Value> {
-        let state: Value = serde_json::from_str(&self.world().state).unwrap_or_default();
+        let state = self.state();
         let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let mut instances = BTreeMap::new();
         for resource in list(&state["resources"]) {

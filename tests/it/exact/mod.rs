@@ -1,17 +1,32 @@
 //! Exact recovery, on both engines and with real providers.
 
-/// Makes a test for each engine out of each function that takes an engine's name.
+/// Makes a test for each engine out of a function that takes an engine's name.
 macro_rules! on_both_engines {
-    ($($test:ident),* $(,)?) => {$(
+    ($(#[$attribute:meta])* $test:ident) => {
         mod $test {
             #[test]
+            $(#[$attribute])*
             fn tofu() {
                 super::$test("tofu");
             }
 
             #[test]
+            $(#[$attribute])*
             fn terraform() {
                 super::$test("terraform");
+            }
+        }
+    };
+}
+
+/// Makes a test that runs on the engine named, and with `SPRAG_CAMPAIGN=full` on both.
+macro_rules! mostly_on {
+    ($($engine:literal: $test:ident),* $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn engines() {
+                let is_due = |engine: &&str| *engine == $engine || crate::exact::is_full();
+                ["tofu", "terraform"].into_iter().filter(is_due).for_each(super::$test);
             }
         }
     )*};
@@ -23,4 +38,9 @@ mod cloud;
 mod providers;
 mod repair;
 mod rig;
+mod stops;
 mod travel;
+
+fn is_full() -> bool {
+    crate::support::seeded().1 > 1
+}

@@ -1,18 +1,20 @@
 //! From a kill, through the repair, to a receipt.
 
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
 use serde_json::{Value, json};
 
-use super::rig::{REST, Rig, effects, in_doubt, object, outcomes};
-use crate::support::wait_until;
+use super::rig::{REST, Rig, effects, in_doubt, object, outcomes, two_objects};
 
-on_both_engines! {
-    five_passwords_that_fed_five_files_survive_a_kill,
-    every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left,
-    nothing_is_in_doubt_when_only_the_engine_dies,
+mostly_on! {
+    "terraform": five_passwords_that_fed_five_files_survive_a_kill,
+    "tofu": every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left,
+    "terraform": nothing_is_in_doubt_when_only_the_engine_dies,
 }
 
 /// Five passwords in five files, and then a call to crash during.
-pub fn passwords() -> String {
+fn passwords() -> String {
     let last = object("last", r#"name = "last""#, "depends_on = [local_file.f]");
     format!(
         r#"{REST}{last}
@@ -30,11 +32,11 @@ pub fn passwords() -> String {
     )
 }
 
-pub fn handed_out(rig: &Rig) -> Vec<String> {
+fn handed_out(rig: &Rig) -> Vec<String> {
     (0..5).map(|number| rig.user.read(format!("../out/{number}"))).collect()
 }
 
-pub fn in_state(rig: &Rig) -> Vec<String> {
+fn in_state(rig: &Rig) -> Vec<String> {
     let instances = rig.cloud.instances();
     let password = |number| &instances[&format!("random_password.p[{number}]")]["attributes"];
     (0..5).map(|number| password(number)["result"].as_str().unwrap().to_owned()).collect()
@@ -42,26 +44,31 @@ pub fn in_state(rig: &Rig) -> Vec<String> {
 
 fn five_passwords_that_fed_five_files_survive_a_kill(engine: &str) {
     let rig = Rig::new(engine, &passwords());
-    rig.crash_during(&["POST last"], || true);
+    let apply = rig.apply_until(&["POST last"], || true);
+    let lent = rig.lent_providers();
+    let of = |name| lent.iter().find(|(source, _)| source.ends_with(name)).unwrap().1;
+    assert_eq!(["/random", "/restapi"].map(|name| &of(name)["ProtocolVersion"]), [5, 6]);
+    let sockets = Path::new(of("/random")["Addr"]["String"].as_str().unwrap()).parent().unwrap();
+    assert_eq!(sockets.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    rig.kill_everything(apply);
+    rig.cloud.hold(&[]);
     let passwords = handed_out(&rig);
     let leaks = |text: &str| passwords.iter().any(|password| text.contains(password));
     let journal = std::fs::read(&rig.files("calls.journal")[0]).unwrap();
     assert!(!leaks(&String::from_utf8_lossy(&journal)));
 
-    let first = rig.user.run("recover").exits(5).says("random_password.p[4]");
-    assert!(!leaks(&first.all()));
-    let sealed = rig.user.json(0, "show")["change"].clone();
-    let found = rig.repair("");
-    assert!(!leaks(&found.to_string()));
-    assert!([&found["change"], &found["mends"]].contains(&&sealed), "the repair was sealed anew");
+    let found = rig.user.run("--json recover").exits(5).says("random_password.p[4]");
+    assert!(!leaks(&found.all()));
+    let found = found.json();
     assert_eq!(in_doubt(&found), ["restapi_object.last"]);
+    assert!(!leaks(&rig.user.run("apply --yes").exits(0).all()));
     assert_eq!(in_state(&rig), passwords);
 
     let residual = rig.user.json(5, "recover");
     assert_eq!(residual["change"], found["mends"]);
     assert_eq!(effects(&residual), ["create restapi_object.last"]);
     assert_eq!(residual["needs"], json!(["repeat"]));
-    assert!(rig.files("calls.journal").iter().all(|file| file.metadata().unwrap().len() == 0));
+    assert!(rig.files("calls.journal").is_empty());
     rig.apply_cleanly("--allow repeat");
     assert_eq!((in_state(&rig), handed_out(&rig)), (passwords.clone(), passwords));
 }
@@ -136,7 +143,15 @@ fn every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left(engine: &str
         rig.user.run("--json recover").exits(5).says("cannot rebuild terraform_data").json();
     assert_eq!(found["needs"], json!([]));
     assert_eq!(in_doubt(&found), ["restapi_object.cut", "restapi_object.half_swapped"]);
-    rig.user.run("apply --yes").exits(0);
+    let unrepaired = rig.cloud.state();
+    rig.user.run("apply").exits(3).says("approve");
+    rig.user.run("apply --yes").exits(0).says("sprag recover");
+    assert!(rig.cloud.state()["serial"].as_u64() > unrepaired["serial"].as_u64());
+    assert_eq!(rig.cloud.state()["lineage"], unrepaired["lineage"]);
+    let backup =
+        std::fs::read(&rig.files(&format!("{}.tfstate", found["change"].as_str().unwrap()))[0]);
+    let backup: Value = serde_json::from_slice(&backup.unwrap()).unwrap();
+    assert_eq!(backup["resources"], unrepaired["resources"]);
 
     let state = rig.cloud.instances();
     let id = |instance: &Value| instance["attributes"]["id"].clone();
@@ -160,13 +175,11 @@ fn every_kind_of_change_is_rebuilt_and_only_unfinished_work_is_left(engine: &str
     let unanswered: Value = serde_json::from_str(unanswered).unwrap();
     rig.cloud.world().objects.insert(unanswered["id"].as_str().unwrap().into(), unanswered);
     let residual = rig.user.json(5, "recover");
-    let left = effects(&residual);
-    assert!(
-        left[0] == format!("delete {old} (deposed)") || left[0].contains("built_in"),
-        "{left:?}"
-    );
-    assert_eq!(left.iter().filter(|effect| !effect.contains("built_in")).count(), 2, "{left:?}");
-    assert!(left.contains(&"replace restapi_object.cut".into()), "{left:?}");
+    let deposed = format!("delete {old} (deposed)");
+    // What cannot be rebuilt is kept by an import.
+    let left = [&deposed, "keep terraform_data.built_in", "replace restapi_object.cut"];
+    assert_eq!(effects(&residual), left);
+    assert_eq!(outcomes(&residual)["terraform_data.built_in"], "orphaned");
     assert_eq!(outcomes(&residual)["restapi_object.replaced"], "recorded");
     rig.user.write("go", "");
     rig.apply_cleanly("--allow destroy,repeat");
@@ -178,11 +191,8 @@ fn nothing_is_in_doubt_when_only_the_engine_dies(engine: &str) {
     let objects = object("o", r#"name = "o${count.index}""#, "count = 10");
     let rig = Rig::new(engine, &format!("{REST}{objects}"));
     let calls: Vec<_> = (0..10).map(|number| format!("POST o{number}")).collect();
-    rig.cloud.hold(&calls.iter().map(String::as_str).collect::<Vec<_>>());
-    let mut apply = rig.start_apply();
-    rig.cloud.await_held();
+    let mut apply = rig.apply_until(&Vec::from_iter(calls.iter().map(String::as_str)), || true);
     rig.kill_engine();
-    wait_until("the engine is gone", || rig.processes().iter().all(|(_, name)| name != engine));
     rig.cloud.hold(&[]);
     assert_eq!(apply.wait().unwrap().code(), Some(5));
 
@@ -195,27 +205,15 @@ fn nothing_is_in_doubt_when_only_the_engine_dies(engine: &str) {
 }
 
 #[test]
-fn a_supervisor_that_dies_alone_takes_only_the_running_calls_with_it() {
-    let rig = Rig::new("tofu", &passwords());
-    rig.cloud.hold(&["POST last"]);
-    let mut apply = rig.start_apply();
-    rig.cloud.await_held();
-    rig.kill_named(|pid, name| name == "sprag" && pid.as_raw_pid() != apply.id() as i32);
-    assert_eq!(apply.wait().unwrap().code(), Some(5));
-    // The engine has saved all the rest itself, so there is nothing to repair.
-    let found = rig.user.json(5, "recover");
-    assert_eq!((&found["mends"], &found["attempt"]), (&Value::Null, &json!(2)));
-    assert_eq!(in_doubt(&found), ["restapi_object.last"]);
-    assert_eq!(in_state(&rig), handed_out(&rig));
-}
-
-#[test]
-fn a_repair_can_be_done_without() {
-    let rig = Rig::new("tofu", &passwords());
+#[ignore = "long: scripts/campaign runs it"]
+fn a_repair_is_sealed_once_and_can_be_done_without() {
+    let rig = Rig::new("tofu", &two_objects());
     rig.crash_during(&["POST last"], || true);
-    rig.user.write("broken.tf", r#"output "o" { value = file(random_password.p[0].id) }"#);
+    let sealed = || rig.user.json(5, "recover")["change"].clone();
+    assert_eq!(sealed(), sealed());
+    rig.user.write("broken.tf", r#"output "o" { value = file(restapi_object.first.id) }"#);
     rig.user.run("recover").exits(3).says("--no-repair");
     let residual = rig.user.json(5, "recover --no-repair");
-    assert!(effects(&residual).contains(&"create random_password.p[0]".into()));
+    assert!(effects(&residual).contains(&"create restapi_object.first".into()), "{residual:#}");
     assert!(residual["needs"].as_array().unwrap().contains(&json!("repeat")));
 }

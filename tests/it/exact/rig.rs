@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 
@@ -27,13 +28,19 @@ provider "restapi" {
 pub fn object(block: &str, data: &str, more: &str) -> String {
     format!(
         r#"resource "restapi_object" "{block}" {{
-             path                      = "/objects"
-             data                      = jsonencode({{ {data} }})
-             ignore_all_server_changes = true
+             path                    = "/objects"
+             data                    = jsonencode({{ {data} }})
+             ignore_server_additions = true
              {more}
            }}
         "#
     )
+}
+
+/// The cheapest stack to crash: one call that is answered, and then `POST last`.
+pub fn two_objects() -> String {
+    let last = object("last", r#"name = "last""#, "depends_on = [restapi_object.first]");
+    format!("{REST}{}{last}", object("first", r#"name = "first""#, ""))
 }
 
 pub struct Rig {
@@ -56,7 +63,7 @@ impl Rig {
         let user = Sandbox::new();
         let (mirror, settings, temporary) =
             (user.outside("mirror"), user.outside("engine.rc"), user.outside("tmp"));
-        link_providers(&mirror);
+        offer_providers(&mirror);
         let installation =
             format!("provider_installation {{\n filesystem_mirror {{\n path = {mirror:?}\n}}\n}}");
         std::fs::write(&settings, installation).unwrap();
@@ -72,6 +79,12 @@ impl Rig {
             .with_env("SPRAG_ENGINE", tool(engine))
             .with_env("TF_CLI_CONFIG_FILE", settings)
             .with_env("TF_VAR_cloud", &cloud.url)
+            // The Go programs' start-up and logging are most of what these tests cost.
+            .with_env("TF_LOG_SDK", "off")
+            .with_env("TF_LOG_SDK_PROTO", "off")
+            .with_env("TF_LOG_SDK_FRAMEWORK", "off")
+            .with_env("GOGC", "400")
+            .with_env("GOMAXPROCS", "1")
             .with_env("TMPDIR", temporary);
         Self { user, cloud, engine: engine.into() }
     }
@@ -87,24 +100,38 @@ impl Rig {
         apply.stdout(Stdio::null()).stderr(log).spawn().unwrap()
     }
 
-    /// Applies without a crash. What the journal would have rebuilt must then equal the state.
     #[track_caller]
     pub fn apply_cleanly(&self, arguments: &str) {
-        let applied = self.user.json(0, &format!("apply --yes {arguments}"));
+        self.assert_clean(&self.user.json(0, &format!("apply --yes {arguments}")));
+    }
+
+    /// After an apply without a crash, what the journal would have rebuilt must equal the state.
+    #[track_caller]
+    pub fn assert_clean(&self, applied: &Value) {
+        let is_warning = |note: &Value| note.to_string().contains("exact recovery");
         assert_eq!(applied["state"], "verified");
-        assert!(!applied["notes"].to_string().contains("exact recovery"), "{}", applied["notes"]);
+        assert!(
+            !applied["notes"].as_array().unwrap().iter().any(is_warning),
+            "{}",
+            applied["notes"]
+        );
         assert_eq!(self.files("calls.journal"), [] as [PathBuf; 0]);
     }
 
-    /// Applies until these calls have taken effect, and kills everything before their replies.
-    pub fn crash_during(&self, calls: &[&str], ready: impl Fn() -> bool) {
+    /// Applies until these calls have taken effect, and keeps their replies back.
+    pub fn apply_until(&self, calls: &[&str], ready: impl Fn() -> bool) -> Child {
         self.cloud.hold(calls);
         let mut apply = self.start_apply();
         wait_until("the calls are held and the rest is done", || {
             assert!(apply.try_wait().unwrap().is_none(), "the apply has ended");
             self.cloud.has_held_calls() && ready()
         });
-        self.kill_everything(apply);
+        apply
+    }
+
+    /// Like [`Self::apply_until`], and then kills everything.
+    pub fn crash_during(&self, calls: &[&str], ready: impl Fn() -> bool) {
+        self.kill_everything(self.apply_until(calls, ready));
         self.cloud.hold(&[]);
     }
 
@@ -115,6 +142,13 @@ impl Rig {
         assert!(found["mends"].is_string() && found["mends"] != found["change"], "{found:#}");
         assert_eq!(self.user.json(0, "apply --yes")["change"], found["change"]);
         found
+    }
+
+    /// Checks that the state knows this `restapi_object` by the id that the cloud gave it.
+    #[track_caller]
+    pub fn assert_kept(&self, name: &str) {
+        let kept = &self.cloud.instances()[&format!("restapi_object.{name}")]["attributes"]["id"];
+        assert_eq!(self.cloud.world().objects[kept.as_str().unwrap()]["name"], name);
     }
 
     /// The private files in this user's home whose names start so.
@@ -164,6 +198,16 @@ impl Rig {
 
     pub fn kill_engine(&self) {
         self.kill_named(|_, name| name == self.engine);
+        let is_gone = || self.processes().iter().all(|(_, name)| *name != self.engine);
+        wait_until("the engine is gone", is_gone);
+    }
+
+    /// The providers that the running engine was told to use, by their sources.
+    pub fn lent_providers(&self) -> BTreeMap<String, Value> {
+        let (engine, _) = self.processes().into_iter().find(|(_, is)| *is == self.engine).unwrap();
+        let engine = procfs::process::Process::new(engine.as_raw_pid()).unwrap();
+        let lent = engine.environ().unwrap().remove(OsStr::new("TF_REATTACH_PROVIDERS"));
+        lent.map(|lent| serde_json::from_str(lent.to_str().unwrap()).unwrap()).unwrap_or_default()
     }
 }
 
@@ -199,18 +243,24 @@ pub fn effects(sealed: &Value) -> Vec<String> {
     effects
 }
 
-/// Offers conda-forge's providers under both engines' registries.
-fn link_providers(mirror: &std::path::Path) {
+/// Offers conda-forge's providers under both engines' registries. Each package is a script that
+/// runs the real one, or every command of the engine would hash up to a gigabyte.
+fn offer_providers(mirror: &Path) {
     for tools in ["test", "providers"] {
         let installed = repository().join(".tools").join(tools).join("plugins");
         for file in WalkDir::new(&installed).min_depth(6) {
             let file = file.expect("run the tests with scripts/test").into_path();
             let within: PathBuf = file.strip_prefix(&installed).unwrap().iter().skip(1).collect();
             for registry in ["registry.opentofu.org", "registry.terraform.io"] {
-                let link = mirror.join(registry).join(&within);
-                std::fs::create_dir_all(link.parent().unwrap()).unwrap();
-                std::os::unix::fs::symlink(&file, link).unwrap();
+                let program = mirror.join(registry).join(&within);
+                std::fs::create_dir_all(program.parent().unwrap()).unwrap();
+                write_script(&program, &format!("exec {file:?}"));
             }
         }
     }
+}
+
+pub fn write_script(path: &Path, script: &str) {
+    std::fs::write(path, format!("#!/bin/sh\n{script}\n")).unwrap();
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o700)).unwrap();
 }

@@ -130,6 +130,33 @@ fn events_are_put_right_by_calls_and_answers() {
 }
 
 #[test]
+fn an_error_that_the_engine_did_not_live_to_hear_is_no_doubt() {
+    let (intent, (mut entries, _)) = (intent(1, Verb::Create), play(&[0; 2], Verb::Create, true));
+    entries.push(Entry::Answer(Answer { failed: true, ..Answer::default() }));
+    let account = Account::of_entries(&intent, entries, true);
+    let facts = account.amend(account.amend(Vec::new()));
+    let [started, errored] =
+        [Happening::Started, Happening::Errored].map(|what| what(address(0), Verb::Create));
+    assert_eq!(
+        facts.into_iter().map(|fact| fact.what).collect::<Vec<_>>(),
+        [started, errored, Happening::Amended, Happening::Closed]
+    );
+}
+
+#[test]
+fn a_state_that_was_saved_midway_gets_only_what_it_lacks() {
+    let intent = intent(2, Verb::Create);
+    let rebuilt = |turns: &[usize], state: &State| {
+        let account = Account::of_entries(&intent, play(turns, Verb::Create, true).0, true);
+        account.rebuild(state, &[], &|_| false).unwrap()
+    };
+    let (midway, all) = (rebuilt(&[0; 4], &State::default()).state, [0, 0, 0, 0, 1, 1, 1]);
+    let repaired = rebuilt(&all, &midway);
+    assert_eq!(Vec::from_iter(repaired.edits.iter().map(|edit| &edit.address)), [&address(1)]);
+    assert!(rebuilt(&all, &repaired.state).edits.is_empty());
+}
+
+#[test]
 fn an_object_that_someone_else_has_put_there_is_left_alone() {
     let (intent, (entries, _)) = (intent(1, Verb::Create), play(&[0; 3], Verb::Create, true));
     let state = json!({ "version": 4, "resources": [{
