@@ -139,7 +139,7 @@ fn an_error_that_the_engine_did_not_live_to_hear_is_no_doubt() {
         [Happening::Started, Happening::Errored].map(|what| what(address(0), Verb::Create));
     assert_eq!(
         facts.into_iter().map(|fact| fact.what).collect::<Vec<_>>(),
-        [started, errored, Happening::Amended, Happening::Closed]
+        [started, errored, Happening::Closed, Happening::Amended]
     );
 }
 
