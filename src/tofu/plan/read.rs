@@ -88,7 +88,7 @@ impl Plan {
                 ([], true) => "it is empty",
                 ([b'P', b'K', 3, ..], true) => "it is a binary plan file, not its JSON",
                 (_, true) => "text stands before the JSON, perhaps from a CI wrapper",
-                (_, false) => "text stands after the JSON, perhaps from a CI wrapper",
+                (_, false) => "it is not valid JSON: other text follows, perhaps from a CI wrapper",
             };
             return Err(not_a_plan(cause));
         }

@@ -87,6 +87,7 @@ fn a_plan_reads_the_same_however_it_was_saved_and_all_else_names_its_cause() {
         (1, stack.read("terraform.tfstate"), "state document"),
         (1, stack.bare("plan -json").stdout, "event stream"),
         (1, format!("[command]tofu show -json\n{plan}"), "text stands before"),
+        (1, format!("{plan}::debug::done"), "other text follows"),
         (1, plan[..plan.len() / 2].into(), "cut off"),
         (1, String::new(), "empty"),
         (1, plan.replace(r#""format_version":"1"#, r#""format_version":"2"#), "format version"),
