@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::{Arc, OnceLock};
 
+use super::backend::data_dir;
 use super::{Arguments, Flag, Location, State};
 use crate::error::{Context, Error, Result};
 use crate::process::session::{self, Signal};
@@ -137,7 +138,9 @@ impl Engine {
     pub(crate) fn init(&self, flags: &[String]) -> Result<()> {
         let mut command = self.subcommand(&["init", "-input=false", "-no-color"])?;
         command.args(flags);
-        self.succeed("init", command).map(drop)
+        self.succeed("init", command)?;
+        // With nothing to install it leaves no trace, and would be run again by every command.
+        std::fs::create_dir_all(data_dir(&self.dir)).or_failed("make the engine's data directory")
     }
 
     /// Plans without the state's lock: a plan writes nothing, and a killed one must leave no

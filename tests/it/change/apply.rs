@@ -43,6 +43,16 @@ fn a_plan_is_applied_once_and_leaves_a_receipt(stack: &Stack) {
     stack.run("ledger verify ../export").exits(0);
 }
 
+#[test]
+fn a_stack_with_nothing_to_install_is_initialised_once() {
+    let stack = Stack::on("tofu");
+    let initialises = |length| {
+        stack.chain(length).plan("");
+        stack.run("apply --yes").exits(0).all().contains("Initialising")
+    };
+    assert_eq!([initialises(1), initialises(2)], [true, false]);
+}
+
 fn a_typo_takes_a_fix_and_another_apply(stack: &Stack) {
     stack.write("main.tf", "resource \"terraform_data\" \"a\" {\n  inptu = 1\n}\n");
     stack.run("apply --yes").exits(1).says("on main.tf line 2").says("Did you mean \"input\"?");
