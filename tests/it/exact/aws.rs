@@ -6,15 +6,8 @@ use std::process::Stdio;
 use super::rig::{Rig, in_doubt};
 use crate::support::{Running, Sandbox, free_port, tool, wait_until};
 
-on_both_engines! {
-    #[ignore = "long: scripts/campaign runs it"]
-    moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt
-}
-
-on_both_engines! {
-    #[ignore = "long: scripts/campaign runs it"]
-    a_clean_apply_is_rebuilt_as_the_engine_stored_it
-}
+on_both_engines!(moto_holds_nothing_that_the_state_lacks_unless_it_is_in_doubt);
+mostly_on!("terraform": a_clean_apply_is_rebuilt_as_the_engine_stored_it);
 
 const NETWORKS: usize = 8;
 

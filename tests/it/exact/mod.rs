@@ -2,16 +2,14 @@
 
 /// Makes a test for each engine out of a function that takes an engine's name.
 macro_rules! on_both_engines {
-    ($(#[$attribute:meta])* $test:ident) => {
+    ($test:ident) => {
         mod $test {
             #[test]
-            $(#[$attribute])*
             fn tofu() {
                 super::$test("tofu");
             }
 
             #[test]
-            $(#[$attribute])*
             fn terraform() {
                 super::$test("terraform");
             }

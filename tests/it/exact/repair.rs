@@ -205,7 +205,6 @@ fn nothing_is_in_doubt_when_only_the_engine_dies(engine: &str) {
 }
 
 #[test]
-#[ignore = "long: scripts/campaign runs it"]
 fn a_repair_is_sealed_once_and_can_be_done_without() {
     let rig = Rig::new("tofu", &two_objects());
     rig.crash_during(&["POST last"], || true);

@@ -44,7 +44,6 @@ fn a_team_recovers_from_the_servers_copy_when_the_runner_is_lost(engine: &str) {
 }
 
 #[test]
-#[ignore = "long: scripts/campaign runs it"]
 fn an_apply_outlasts_the_server_whose_copy_then_catches_up() {
     let mut server = Server::start();
     let mut runner = Rig::new("tofu", &two_objects());
