@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::support::{Outcome, Sandbox, repository, tool};
 use crate::{median, timed};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 /// `SPRAG_BENCH_RESOURCES` sets another size.
 pub fn run(scale: usize) {
@@ -38,7 +38,11 @@ pub fn run(scale: usize) {
 
 /// Times `sprag apply` of a sealed plan, from its checks to its receipt.
 fn apply(engine: &str, configuration: &str, is_exact: bool) -> Duration {
-    let user = Sandbox::new().with_env("SPRAG_ENGINE", tool(engine));
+    let mut user = Sandbox::new().with_env("SPRAG_ENGINE", tool(engine));
+    // Exact recovery turns these logs off, which saves more than it costs. So both sides do.
+    for log in ["TF_LOG_SDK", "TF_LOG_SDK_PROTO", "TF_LOG_SDK_FRAMEWORK"] {
+        user = user.with_env(log, "off");
+    }
     // The registry that conda-forge's providers are filed under.
     let sources = ["random", "time"].map(|name| {
         format!("{name} = {{ source = \"registry.terraform.io/hashicorp/{name}\" }}\n")

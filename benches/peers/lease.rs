@@ -17,6 +17,7 @@ const WISH: &str = r#"{"holder":"eu-west-1","ttlSeconds":3600,"op":"acquire"}"#;
 
 /// A debug build only shows that the benchmark runs.
 const SHRINK: usize = if cfg!(debug_assertions) { 100 } else { 1 };
+const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 enum Protocol {
@@ -112,15 +113,6 @@ impl Target {
         target
     }
 
-    /// The middle one of three runs of writes to slots chosen at random.
-    fn measure(&mut self, connections: usize, writes: usize) -> Figures {
-        let mut runs =
-            [(); 3].map(|()| self.drive(connections, writes, |_, slots| fastrand::usize(..slots)));
-        runs.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
-        let [_, middle, _] = runs;
-        middle
-    }
-
     /// Each connection has slots of its own, and one request under way at a time.
     fn drive(
         &mut self,
@@ -151,6 +143,20 @@ impl Target {
         times.sort();
         Figures { per_second: times.len() as f64 / seconds, p99: times[times.len() * 99 / 100] }
     }
+}
+
+/// Writes to slots chosen at random, on each target in turn. Gives the median run of each.
+fn measure(mut targets: [&mut Target; 2], connections: usize, writes: usize) -> [Figures; 2] {
+    let mut runs = [Vec::new(), Vec::new()];
+    for _ in 0..ROUNDS {
+        for (target, runs) in targets.iter_mut().zip(&mut runs) {
+            runs.push(target.drive(connections, writes, |_, slots| fastrand::usize(..slots)));
+        }
+    }
+    runs.map(|mut runs| {
+        runs.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
+        runs.swap_remove(ROUNDS / 2)
+    })
 }
 
 fn start_etcd(host: &Sandbox) -> (Running, String) {
@@ -191,7 +197,7 @@ pub fn run(scale: usize) {
     let mut theirs = Target::filled(Protocol::Etcd, &address, 1000);
     let writes = 64_000 * scale / SHRINK;
     for (connections, writes) in [(1, writes / 20), (64, writes)] {
-        let figures = [&mut ours, &mut theirs].map(|target| target.measure(connections, writes));
+        let figures = measure([&mut ours, &mut theirs], connections, writes);
         compare(&format!("{connections:2} at once"), ("sprag", &figures[0]), ("etcd", &figures[1]));
     }
     println!(
@@ -202,11 +208,8 @@ pub fn run(scale: usize) {
     drop(etcd);
 
     let (large, slots) = (start_sprag(), 1_000_000 * scale / SHRINK);
-    let many = Target::filled(Protocol::Lease, large.address(), slots).measure(64, writes);
-    compare(
-        "64 at once",
-        (&format!("{slots} slots"), &many),
-        ("1000 slots", &ours.measure(64, writes)),
-    );
+    let mut many = Target::filled(Protocol::Lease, large.address(), slots);
+    let [many, few] = measure([&mut many, &mut ours], 64, writes);
+    compare("64 at once", (&format!("{slots} slots"), &many), ("1000 slots", &few));
     println!("peak memory with {slots} slots: {}", peak_memory(large.pid().as_raw_pid()));
 }
