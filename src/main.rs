@@ -1,5 +1,9 @@
 //! The `sprag` binary.
 
+/// A busy server frees on one thread what it allocated on another, at which glibc is slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     sprag::run()
 }
