@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::support::server::Server;
 use crate::support::{Outcome, Sandbox, tool};
-use crate::{median, peak_megabytes, timed};
+use crate::{median, peak_megabytes, rounds, timed};
 
 pub fn apply(scale: usize) {
     let by_hand = |stack: &Sandbox| {
@@ -22,12 +22,7 @@ pub fn apply(scale: usize) {
             succeed(stack.program(tool("terragrunt")).args(call.split(' ')));
         }
     };
-    race(
-        1000 * scale,
-        if scale == 1 { 15 } else { 1 },
-        "plan, show, apply and plan by hand",
-        by_hand,
-    );
+    race(1000 * scale, rounds(15, scale), "plan, show, apply and plan by hand", by_hand);
     race(10 * scale, 15, "Terragrunt's plan and apply", terragrunt);
 }
 
@@ -70,7 +65,7 @@ pub fn check(scale: usize) {
     let (mut sprag, mut conftest) =
         (user.command("check plan.json --protect *"), user.program(tool("conftest")));
     conftest.args(["test", "plan.json"]);
-    let rounds = if scale == 1 { 5 } else { 1 };
+    let rounds = rounds(5, scale);
     let [ours, theirs] = [&mut sprag, &mut conftest].map(|command| {
         (median((0..rounds).map(|_| timed(|| succeed(command))).collect()), peak_of(command))
     });

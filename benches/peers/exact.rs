@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use crate::support::{Outcome, Sandbox, repository, tool};
-use crate::{median, timed};
-
-const ROUNDS: usize = 3;
+use crate::{median, rounds, timed};
 
 /// `SPRAG_BENCH_RESOURCES` sets another size.
 pub fn run(scale: usize) {
+    let rounds = rounds(3, scale);
     let chosen = std::env::var("SPRAG_BENCH_RESOURCES");
     let count = chosen.map_or(2000 * scale, |count| count.parse().unwrap());
     println!(
@@ -24,15 +23,15 @@ pub fn run(scale: usize) {
             let block =
                 format!("resource \"{kind}\" \"r\" {{\n count = {count}\n {argument}\n}}\n");
             // In turns, so that a drift of the machine falls on both alike.
-            let rounds = (0..ROUNDS).map(|_| [false, true].map(|on| apply(engine, &block, on)));
-            let (off, on): (Vec<_>, Vec<_>) = rounds.map(Into::into).unzip();
+            let pairs = (0..rounds).map(|_| [false, true].map(|on| apply(engine, &block, on)));
+            let (off, on): (Vec<_>, Vec<_>) = pairs.map(Into::into).unzip();
             let (off, on, what) = (median(off), median(on), format!("{count} {kind}"));
             let added = (on.as_secs_f64() - off.as_secs_f64()) * 1000.0 / count as f64;
             println!("{engine:<10}  {what:<22}  {off:>10.2?}  {on:>10.2?}  {added:>12.2} ms");
         }
     }
     println!(
-        "Goals: at most 1 ms added at 2,000, and ten sleeps of 2 s overlap. Median of {ROUNDS}."
+        "Goals: at most 1 ms added at 2,000, and ten sleeps of 2 s overlap. Median of {rounds}."
     );
 }
 

@@ -17,7 +17,6 @@ const WISH: &str = r#"{"holder":"eu-west-1","ttlSeconds":3600,"op":"acquire"}"#;
 
 /// A debug build only shows that the benchmark runs.
 const SHRINK: usize = if cfg!(debug_assertions) { 100 } else { 1 };
-const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy)]
 enum Protocol {
@@ -146,16 +145,21 @@ impl Target {
 }
 
 /// Writes to slots chosen at random, on each target in turn. Gives the median run of each.
-fn measure(mut targets: [&mut Target; 2], connections: usize, writes: usize) -> [Figures; 2] {
+fn measure(
+    mut targets: [&mut Target; 2],
+    connections: usize,
+    writes: usize,
+    rounds: usize,
+) -> [Figures; 2] {
     let mut runs = [Vec::new(), Vec::new()];
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         for (target, runs) in targets.iter_mut().zip(&mut runs) {
             runs.push(target.drive(connections, writes, |_, slots| fastrand::usize(..slots)));
         }
     }
     runs.map(|mut runs| {
         runs.sort_by(|a, b| a.per_second.total_cmp(&b.per_second));
-        runs.swap_remove(ROUNDS / 2)
+        runs.swap_remove(rounds / 2)
     })
 }
 
@@ -195,9 +199,9 @@ pub fn run(scale: usize) {
     let (etcd, address) = start_etcd(&host);
     let mut ours = Target::filled(Protocol::Lease, server.address(), 1000);
     let mut theirs = Target::filled(Protocol::Etcd, &address, 1000);
-    let writes = 64_000 * scale / SHRINK;
+    let (writes, rounds) = (64_000 * scale / SHRINK, crate::rounds(5, scale));
     for (connections, writes) in [(1, writes / 20), (64, writes)] {
-        let figures = measure([&mut ours, &mut theirs], connections, writes);
+        let figures = measure([&mut ours, &mut theirs], connections, writes, rounds);
         compare(&format!("{connections:2} at once"), ("sprag", &figures[0]), ("etcd", &figures[1]));
     }
     println!(
@@ -209,7 +213,7 @@ pub fn run(scale: usize) {
 
     let (large, slots) = (start_sprag(), 1_000_000 * scale / SHRINK);
     let mut many = Target::filled(Protocol::Lease, large.address(), slots);
-    let [many, few] = measure([&mut many, &mut ours], 64, writes);
+    let [many, few] = measure([&mut many, &mut ours], 64, writes, rounds);
     compare("64 at once", (&format!("{slots} slots"), &many), ("1000 slots", &few));
     println!("peak memory with {slots} slots: {}", peak_memory(large.pid().as_raw_pid()));
 }

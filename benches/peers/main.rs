@@ -36,6 +36,11 @@ fn main() {
     }
 }
 
+/// A large run takes long enough to be measured once.
+fn rounds(usual: usize, scale: usize) -> usize {
+    if scale == 1 { usual } else { 1 }
+}
+
 fn timed(work: impl FnOnce()) -> Duration {
     let began = Instant::now();
     work();

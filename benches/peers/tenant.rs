@@ -11,20 +11,20 @@ mod project;
 use std::time::Duration;
 
 use crate::support::Outcome;
-use crate::{median, timed};
+use crate::{median, rounds, timed};
 use project::{Project, ids};
 
 /// A debug build only shows that the benchmark runs.
 const SHRINK: usize = if cfg!(debug_assertions) { 50 } else { 1 };
-const ROUNDS: usize = 3;
 
 pub fn run(scale: usize) {
+    let rounds = rounds(3, scale);
     cloudflare_requests();
     #[cfg(feature = "temporal")]
-    engines(500 * scale / SHRINK);
+    engines(500 * scale / SHRINK, rounds);
     #[cfg(not(feature = "temporal"))]
     println!("not measured beside Temporal: that needs --features temporal, as in scripts/bench");
-    growth(1000 * scale / SHRINK);
+    growth(1000 * scale / SHRINK, rounds);
 }
 
 fn cloudflare_requests() {
@@ -41,7 +41,7 @@ fn cloudflare_requests() {
 
 /// The same command, ledger and steps on both engines. With no provider, the steps do nothing.
 #[cfg(feature = "temporal")]
-fn engines(operations: usize) {
+fn engines(operations: usize, rounds: usize) {
     use crate::support::{Sandbox, Temporal};
 
     let time = |settings: &str, needs_worker: bool| {
@@ -53,21 +53,21 @@ fn engines(operations: usize) {
         timed(|| drop(user.run("tenant create --from ids").exits(0)))
     };
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         ours.push(time("", false));
         theirs.push(time(&Temporal::start().settings(), true));
     }
     let [ours, theirs] = [ours, theirs].map(|took| operations as f64 / median(took).as_secs_f64());
     println!(
         "{operations} empty operations: embedded {ours:.0}/s; Temporal's dev server {theirs:.1}/s; \
-         {:.1}× (floor: 10×, goal: 30×); median of {ROUNDS}",
+         {:.1}× (floor: 10×, goal: 30×); median of {rounds}",
         ours / theirs
     );
 }
 
-fn growth(few: usize) {
+fn growth(few: usize, rounds: usize) {
     let [small, large] = [few, 10 * few].map(|tenants| {
-        let (took, peaks): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| create(tenants)).unzip();
+        let (took, peaks): (Vec<_>, Vec<_>) = (0..rounds).map(|_| create(tenants)).unzip();
         let (took, peak) = (median(took), peaks.into_iter().fold(0.0, f64::max));
         println!("{tenants:>7} SQLite tenants: {took:.2?}, {peak:.0} MB at the peak");
         took
