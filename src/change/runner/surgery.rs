@@ -138,29 +138,29 @@ impl Site<'_> {
         mut notes: Vec<String>,
     ) -> Result<Ending> {
         let review = claimed.review();
-        let mut observed = Observed {
-            serial_before: review.state.serial,
-            serial_after: now.serial(),
-            ..Observed::default()
-        };
+        let steps =
+            Vec::from_iter(review.effects().iter().flat_map(|effect| {
+                effect.verbs().map(|verb| Step::recorded(&effect.address, verb))
+            }));
         self.desk.note("Verifying…");
-        match self.preview(&self.engine, &self.arguments.settled(), key) {
-            Ok(real) => {
-                let differences = Difference::between(&review.plan, &real.detail.plan, true);
-                observed.remaining =
-                    differences.iter().filter_map(|d| d.second.or(d.first).cloned()).collect();
-                observed.plan = Some(Digest::of_bytes(&real.artifact));
-            }
+        let real = match self.preview(&self.engine, &self.arguments.settled(), key) {
+            Ok(real) => real,
+            // Nothing is known against the edit, so it stays open for `recover` to look again.
             Err(error) => {
                 self.speak(&error.to_string());
                 notes.push("The plan that should have equalled the trial failed.".into());
+                return Ok(Ending::new(records::State::Unverified, steps, notes));
             }
-        }
-        let steps = review
-            .effects()
-            .iter()
-            .flat_map(|effect| effect.verbs().map(|verb| Step::recorded(&effect.address, verb)));
-        verify::judge(claimed, origin, observed, (steps.collect(), &now.inventory(key)), notes)
+        };
+        let differences = Difference::between(&review.plan, &real.detail.plan, true);
+        let observed = Observed {
+            serial_before: review.state.serial,
+            serial_after: now.serial(),
+            remaining: differences.iter().filter_map(|d| d.second.or(d.first).cloned()).collect(),
+            plan: Some(Digest::of_bytes(&real.artifact)),
+            ..Observed::default()
+        };
+        verify::judge(claimed, origin, observed, (steps, &now.inventory(key)), notes)
     }
 
     /// The push is atomic: the state is the edited one, the old one, or someone else's.

@@ -11,6 +11,7 @@ everywhere!(
     a_refused_edit_leaves_the_state_as_it_was,
     a_rival_apply_loses_nothing,
     a_kill_at_any_point_of_the_push_is_recovered,
+    an_edit_whose_verification_is_killed_gets_its_receipt_from_recover,
     surgery_mends_an_unverified_change,
 );
 
@@ -111,6 +112,19 @@ fn a_kill_at_any_point_of_the_push_is_recovered(stack: &Stack) {
         }
         assert_eq!(stack.addresses().len(), 2 - n);
     }
+}
+
+fn an_edit_whose_verification_is_killed_gets_its_receipt_from_recover(stack: &Stack) {
+    stack.chain(1).verified("apply --yes");
+    let edit = id(&stack.json(0, "state mv terraform_data.r0 terraform_data.moved"));
+    let unable_to_plan = stack.wrapping(r#"[ "$1" != plan ] || kill -9 $$"#);
+    for command in [&format!("apply {edit} --yes"), "recover"] {
+        let report = unable_to_plan.json(5, command);
+        assert_eq!(report["state"], "unverified");
+        assert_eq!(report["next"], format!("sprag recover {edit}"));
+    }
+    assert_eq!(stack.verified("recover")["receipt"]["statement"]["origin"], "verification");
+    assert_eq!(stack.addresses(), ["terraform_data.moved"]);
 }
 
 fn surgery_mends_an_unverified_change(stack: &Stack) {
