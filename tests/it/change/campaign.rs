@@ -89,8 +89,9 @@ impl Campaign {
                 }
                 _ => start.to_owned(),
             };
+            let before = round.stack.effects();
             let report = self.run(round, &command, &mut story);
-            round.judge(&report, &story);
+            round.judge(&report, &before, &story);
             // A lock that is provably no claim's is a person's to free.
             if let Some((_, unlock)) =
                 report["error"]["hint"].as_str().and_then(|hint| hint.split_once("force-unlock "))
@@ -163,21 +164,23 @@ impl Round {
         status["next"].as_str().unwrap().replace("sprag ", "")
     }
 
-    fn judge(&self, report: &Value, story: &str) {
+    fn judge(&self, report: &Value, before: &[String], story: &str) {
         let effects = self.stack.effects();
+        // The supervisor that kept this command out has gone on working since the report.
+        let known = if report["error"]["code"] == "busy" { before } else { &effects };
         for (name, allowed) in &self.allowed {
             let times = effects.iter().filter(|effect| *effect == name).count();
             assert!(times <= *allowed, "{name} was repeated without leave: {effects:?}\n{story}");
             if report["resources"].is_array()
                 && report["surgery"].is_null()
-                && times > 0
+                && known.contains(name)
                 && *allowed == 1
             {
                 let untouched =
                     with_outcome(report, "not_started").contains(&format!("terraform_data.{name}"));
                 assert!(
                     !untouched || report["state"] == "applying",
-                    "{name} happened, and is not reported:\n{story}"
+                    "{name} happened, and is not reported: {effects:?}\n{story}"
                 );
             }
         }
